@@ -1,0 +1,111 @@
+// Package wire is the protocol between the host and the guest, the program
+// that is PID 1 in each sandbox.
+//
+// Each call has a connection of its own, and closing it cancels the call. The
+// host sends a Hello frame and a Request; what follows depends on the Op. The
+// guest may end any reply with an Error frame. The host is the one to hang up.
+//
+// A snapshot keeps the guest that it was taken with, so the host must go on
+// speaking every Version that it ever did. Unknown JSON fields are ignored.
+package wire
+
+import (
+	"time"
+
+	"github.com/amberbox/amberbox/apiv1"
+)
+
+// Version changes when a frame or an Op changes its meaning.
+const Version = 1
+
+// Limits that the guest keeps and the host enforces.
+const (
+	// OutputHead and OutputTail are how much of the start and of the end of
+	// each stream an execution keeps.
+	OutputHead = 2 << 20
+	OutputTail = 2 << 20
+	// MaxRunning is how many executions may run at once.
+	MaxRunning = 1024
+	// MaxFinished is how many ended executions are remembered.
+	MaxFinished = 1000
+	// MaxCommand is how many bytes of its command line describe an execution.
+	MaxCommand = 256
+	// MaxEntries is how many entries a listing may have.
+	MaxEntries = 100_000
+)
+
+// Op names a call.
+type Op string
+
+// The calls. A body is any number of Data frames and then End; a series is any
+// number of Message frames and then End.
+const (
+	OpPing        Op = "ping"         // replies End
+	OpKillLargest Op = "kill_largest" // replies a string
+
+	OpExec       Op = "exec"       // replies as its Watch says
+	OpAttach     Op = "attach"     // replies as its Watch says
+	OpExecutions Op = "executions" // replies a series of apiv1.Execution, newest first
+	OpStdin      Op = "stdin"      // takes a body; replies End
+	OpSignal     Op = "signal"     // replies End
+
+	OpStat   Op = "stat"   // replies an apiv1.File
+	OpList   Op = "list"   // replies an apiv1.File and a series of apiv1.Entry
+	OpRead   Op = "read"   // replies an apiv1.File and a body
+	OpPack   Op = "pack"   // replies an apiv1.File and a body, which is a tar
+	OpWrite  Op = "write"  // takes a body; replies an apiv1.File
+	OpUnpack Op = "unpack" // takes a body, which is a tar; replies an apiv1.File
+	OpRemove Op = "remove" // replies the apiv1.File that is gone
+)
+
+// Request opens a call.
+type Request struct {
+	Op Op `json:"op"`
+	// User runs the command or owns new files; empty means root.
+	User string `json:"user,omitzero"`
+
+	Execution string   `json:"execution,omitzero"`
+	Command   *Command `json:"command,omitzero"`
+	Watch     Watch    `json:"watch,omitzero"`
+	// Offsets are where the output of stdout and of stderr is to begin.
+	Offsets    [2]int64 `json:"offsets,omitzero"`
+	Signal     string   `json:"signal,omitzero"`
+	CloseStdin bool     `json:"close_stdin,omitzero"`
+
+	Path      string  `json:"path,omitzero"`
+	Mode      *uint32 `json:"mode,omitzero"`
+	Recursive bool    `json:"recursive,omitzero"`
+}
+
+// Command is what OpExec runs: Script through a shell, or else Argv.
+type Command struct {
+	Script string   `json:"script,omitzero"`
+	Argv   []string `json:"argv,omitzero"`
+	// Env holds NAME=value pairs, of which later ones win.
+	Env []string `json:"env,omitzero"`
+	// Cwd must be usable. Without it, WorkDir is used if it can be.
+	Cwd       string `json:"cwd,omitzero"`
+	WorkDir   string `json:"work_dir,omitzero"`
+	Stdin     []byte `json:"stdin,omitzero"`
+	OpenStdin bool   `json:"open_stdin,omitzero"`
+	// TimeoutMS is running time; zero means no limit.
+	TimeoutMS int64 `json:"timeout_ms,omitzero"`
+}
+
+// Timeout returns TimeoutMS as a duration.
+func (c *Command) Timeout() time.Duration { return time.Duration(c.TimeoutMS) * time.Millisecond }
+
+// Watch says how an execution is reported. Every report ends with Stdout and
+// Stderr frames and then an apiv1.Execution that holds no output.
+type Watch string
+
+// The ways to report an execution.
+const (
+	WatchNow    Watch = ""       // at once, with the output that is kept
+	WatchEnd    Watch = "end"    // once it has ended, with the output that is kept
+	WatchFollow Watch = "follow" // an apiv1.Execution at once, then all output as it comes
+)
+
+// Streams are the names of the streams, in the order of Request.Offsets and of
+// the kinds Stdout and Stderr.
+var Streams = [2]string{apiv1.Stdout, apiv1.Stderr}
