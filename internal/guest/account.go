@@ -1,0 +1,101 @@
+package guest
+
+import (
+	"bytes"
+	"cmp"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/moby/sys/user"
+
+	"github.com/amberbox/amberbox/internal/tree"
+)
+
+// An account is who a call acts for.
+type account struct {
+	tree.Owner
+	name   string
+	home   string
+	groups []uint32
+}
+
+// lookupAccount resolves name, uid, name:group or uid:gid; empty means root.
+// The files are read each time, since commands add users.
+func lookupAccount(spec string) (account, error) {
+	// An image may have neither file, and then numbers still work.
+	passwd, _ := readConfig("/etc/passwd")
+	group, _ := readConfig("/etc/group")
+	found, err := user.GetExecUser(spec, nil, bytes.NewReader(passwd), bytes.NewReader(group))
+	if err != nil {
+		return account{}, invalid("the sandbox has no user %.100q: %v", spec, err)
+	}
+	a := account{
+		Owner: tree.Owner{UID: found.Uid, GID: found.Gid},
+		name:  strconv.Itoa(found.Uid), home: cmp.Or(found.Home, "/"), groups: []uint32{uint32(found.Gid)},
+	}
+	for _, gid := range found.Sgids {
+		if gid != found.Gid {
+			a.groups = append(a.groups, uint32(gid))
+		}
+	}
+	named, _ := user.ParsePasswdFilter(bytes.NewReader(passwd), func(u user.User) bool { return u.Uid == found.Uid })
+	if len(named) > 0 {
+		a.name = named[0].Name
+	}
+	return a, nil
+}
+
+func (a account) credential() *syscall.Credential {
+	return &syscall.Credential{Uid: uint32(a.UID), Gid: uint32(a.GID), Groups: a.groups}
+}
+
+// abs returns p as an absolute path. One that is relative, or starts with "~/",
+// starts at the home folder.
+func (a account) abs(p string) string {
+	if p == "~" || strings.HasPrefix(p, "~/") {
+		p = "." + p[1:]
+	}
+	return absFrom(a.home, p)
+}
+
+func absFrom(dir, p string) string {
+	if path.IsAbs(p) {
+		return path.Clean(p)
+	}
+	return path.Join("/", dir, p)
+}
+
+// mayExecute reports whether the account has a file's x permission.
+func (a account) mayExecute(info fs.FileInfo) bool {
+	var bits fs.FileMode = 0o001
+	switch owner := tree.OwnerOf(info); {
+	case a.UID == 0 && info.IsDir():
+		return true
+	case a.UID == 0:
+		bits = 0o111
+	case a.UID == owner.UID:
+		bits = 0o100
+	case slices.Contains(a.groups, uint32(owner.GID)):
+		bits = 0o010
+	}
+	return info.Mode()&bits != 0
+}
+
+// checkEnter says why the account cannot work in dir, if it cannot.
+func (a account) checkEnter(dir string) error {
+	info, err := os.Stat(dir)
+	switch {
+	case err != nil:
+		return invalid("cwd %s does not exist", dir)
+	case !info.IsDir():
+		return invalid("cwd %s is not a folder", dir)
+	case !a.mayExecute(info):
+		return invalid("user %s may not enter cwd %s", a.name, dir)
+	}
+	return nil
+}
