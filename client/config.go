@@ -45,7 +45,7 @@ func LoadConfig() (Config, error) {
 	if cfg.URL != "" && cfg.APIKey != "" {
 		return cfg, nil
 	}
-	saved, err := readConfig()
+	saved, err := SavedConfig()
 	if err != nil {
 		return Config{}, err
 	}
@@ -56,7 +56,8 @@ func LoadConfig() (Config, error) {
 	return cfg, nil
 }
 
-func readConfig() (Config, error) {
+// SavedConfig returns what the config file holds: nothing, if there is none.
+func SavedConfig() (Config, error) {
 	var cfg Config
 	path, err := ConfigPath()
 	if err != nil {

@@ -1,0 +1,81 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+
+	"golang.org/x/term"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// maxTextBytes bounds an env file, a policy file and a secret.
+const maxTextBytes = 4 << 20
+
+// readText reads UTF-8, or the UTF-16 that a byte order mark announces.
+func readText(r io.Reader) (string, error) {
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxTextBytes+1))
+	if len(data) > maxTextBytes {
+		return "", fmt.Errorf("it is larger than %s", byteSize(maxTextBytes))
+	}
+	return string(data), err
+}
+
+// readTextFile is readText for a path, or for stdin if that is "-".
+func (s *session) readTextFile(path string) (string, error) {
+	if path == "-" {
+		return readText(s.stdin)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return "", errors.Unwrap(err) // The caller names the path.
+	}
+	defer file.Close()
+	return readText(file)
+}
+
+// readSecret reads stdin without its last line end. On a terminal it asks, and does not echo.
+func (s *session) readSecret(what string) (secret string, err error) {
+	if file, ok := s.stdin.(*os.File); ok && isTerminal(file) {
+		fmt.Fprintf(s.stderr, "Enter the %s: ", what)
+		secret, err = readHidden(int(file.Fd()))
+		fmt.Fprintln(s.stderr)
+	} else {
+		secret, err = readText(s.stdin)
+	}
+	if err != nil {
+		return "", fmt.Errorf("read the %s: %w", what, err)
+	}
+	if secret = strings.TrimRight(secret, "\r\n"); secret == "" {
+		return "", fmt.Errorf("the %s is empty; pipe it to stdin", what)
+	}
+	return secret, nil
+}
+
+// readHidden reads a line from a terminal, and turns its echo back on even after Ctrl-C.
+func readHidden(fd int) (string, error) {
+	state, err := term.GetState(fd)
+	if err != nil {
+		return "", err
+	}
+	interrupted := make(chan os.Signal, 1)
+	signal.Notify(interrupted, os.Interrupt)
+	defer signal.Stop(interrupted)
+	var line []byte
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		line, err = term.ReadPassword(fd)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return string(line), err
+	case sig := <-interrupted:
+		return "", errors.Join(signalExit(sig), term.Restore(fd, state))
+	}
+}
