@@ -15,6 +15,8 @@ import (
 	"path/filepath"
 	"sync"
 	"time"
+
+	"github.com/amberbox/amberbox/internal/durable"
 )
 
 const (
@@ -38,7 +40,7 @@ func openAuthority(dir string) (*authority, error) {
 	data, err := os.ReadFile(path)
 	if errors.Is(err, os.ErrNotExist) {
 		if data, err = newRoot(); err == nil {
-			err = writeDurably(path, data)
+			err = errors.Join(os.MkdirAll(dir, 0o700), durable.WriteFile(path, data))
 		}
 	}
 	if err != nil {
@@ -111,31 +113,4 @@ func issue(template *x509.Certificate, life time.Duration, issuer *tls.Certifica
 	}
 	leaf, err := x509.ParseCertificate(der)
 	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}, err
-}
-
-// writeDurably makes path appear whole or not at all, readable by its owner alone.
-func writeDurably(path string, data []byte) error {
-	dir := filepath.Dir(path)
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	draft := path + ".new"
-	if err := os.WriteFile(draft, data, 0o600); err != nil {
-		return err
-	}
-	if err := syncPath(draft); err != nil {
-		return err
-	}
-	if err := os.Rename(draft, path); err != nil {
-		return err
-	}
-	return syncPath(dir)
-}
-
-func syncPath(path string) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
 }

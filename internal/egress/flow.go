@@ -3,6 +3,7 @@ package egress
 import (
 	"context"
 	"net"
+	"slices"
 	"sync"
 
 	"github.com/amberbox/amberbox/apiv1"
@@ -101,32 +102,29 @@ func (f *flow) run(work func() error) {
 }
 
 // cut resets both sides. Of several causes, the first counts.
-func (f *flow) cut(cause error) { f.shut(cause, reset) }
+func (f *flow) cut(cause error) {
+	f.cancel(cause)
+	reset(f.conns()...)
+}
 
-func (f *flow) shut(cause error, closeConn func(net.Conn)) {
+func (f *flow) conns() []net.Conn {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.cancel(cause)
-	for _, conn := range []net.Conn{f.upstream, f.guest} {
-		if conn != nil {
-			closeConn(conn)
-		}
-	}
+	return slices.DeleteFunc([]net.Conn{f.guest, f.upstream}, func(conn net.Conn) bool { return conn == nil })
 }
 
 // end closes the flow, with a reset if err is set, and records any refusal.
 func (f *flow) end(err error) {
-	if err != nil {
-		f.cancel(err)
-	}
+	f.cancel(err)
 	// The event is there by the time that the guest sees the reset.
 	if cause := context.Cause(f.ctx); isRefusal(cause) {
 		f.gate.record(f.entry, cause)
 	}
 	if err != nil {
 		f.cut(err)
-	} else {
-		f.shut(net.ErrClosed, func(conn net.Conn) { conn.Close() })
+	}
+	for _, conn := range f.conns() {
+		conn.Close()
 	}
 	f.gate.leave(f)
 	close(f.done)

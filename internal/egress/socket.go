@@ -29,13 +29,18 @@ func destination(guest *net.TCPConn) netip.AddrPort {
 	return guest.LocalAddr().(*net.TCPAddr).AddrPort()
 }
 
-// reset closes conn and drops what it has not sent, so that the peer cannot
-// take the end for a clean one.
-func reset(conn net.Conn) {
-	if tcp, ok := conn.(*net.TCPConn); ok {
-		_ = tcp.SetLinger(0)
+// reset closes conns and drops what they have not sent, so that no peer takes
+// the end for a clean one. That holds even if closing one makes a goroutine
+// close the next.
+func reset(conns ...net.Conn) {
+	for _, conn := range conns {
+		if tcp, ok := conn.(*net.TCPConn); ok {
+			_ = tcp.SetLinger(0)
+		}
 	}
-	conn.Close()
+	for _, conn := range conns {
+		conn.Close()
+	}
 }
 
 // A datagram's payload is valid only during the call that it is passed to.

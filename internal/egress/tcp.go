@@ -136,7 +136,7 @@ func relay(guest, upstream *net.TCPConn, head []byte, first func() error) error 
 	go func() {
 		err := splice(guest, upstream)
 		if err != nil {
-			reset(guest)
+			reset(guest, upstream)
 		}
 		replies <- err
 	}()
@@ -146,7 +146,7 @@ func relay(guest, upstream *net.TCPConn, head []byte, first func() error) error 
 		err = first()
 	}
 	if err != nil {
-		reset(upstream)
+		reset(guest, upstream)
 	} else if err = splice(upstream, guest); err != nil {
 		// A server that hangs up on an upload has usually said why.
 		_ = upstream.SetDeadline(time.Now().Add(lastWords))
