@@ -18,15 +18,14 @@ const (
 	longestPause = time.Second
 )
 
-// retryRule says when a request that failed is worth sending again.
+// retryRule says when a request that failed is worth sending again. The zero
+// rule waits for a server that went away during the request, but reports at
+// once one that was never there.
 type retryRule int
 
 const (
-	// ifReached waits for a server that went away during the request, but
-	// reports at once one that was never there.
-	ifReached retryRule = iota
 	// always is for the later requests of a command, whose server was there before.
-	always
+	always retryRule = iota + 1
 	never
 )
 

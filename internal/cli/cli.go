@@ -38,9 +38,7 @@ func Main(args []string) int {
 	if code, ok := errors.AsType[exitCode](err); ok {
 		return int(code)
 	}
-	for line := range strings.Lines("amberbox: " + err.Error()) {
-		cmd.PrintErrln(printable(strings.ReplaceAll(strings.TrimSuffix(line, "\n"), "\t", "  ")))
-	}
+	cmd.PrintErrln("amberbox:", printableLines(strings.ReplaceAll(strings.TrimSpace(err.Error()), "\t", "  ")))
 	if _, ok := cmd.Annotations[passesExitCode]; ok {
 		return exitOwnFailure
 	}
@@ -68,6 +66,9 @@ login" saved, else this host's.`,
 		CompletionOptions: cobra.CompletionOptions{DefaultShellCompDirective: new(cobra.ShellCompDirectiveNoFileComp)},
 	}
 	root.SetFlagErrorFunc(usageError)
+	// pflag writes this after every switch, which buries the flags' names.
+	cobra.AddTemplateFunc("plainSwitches", strings.NewReplacer("[=true|false]", "             ").Replace)
+	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages", ".FlagUsages | plainSwitches"))
 	section := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
 		for _, cmd := range commands {

@@ -29,6 +29,15 @@ func printable(text string) string {
 	return b.String()
 }
 
+// printableLines is printable for text that may have several lines.
+func printableLines(text string) string {
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		lines[i] = printable(line)
+	}
+	return strings.Join(lines, "\n")
+}
+
 // notef writes a line for the user that is not part of the result.
 func (s *session) notef(format string, args ...any) {
 	fmt.Fprintln(s.stderr, printable(fmt.Sprintf(format, args...)))
@@ -41,12 +50,12 @@ func (s *session) printJSON(value any) error {
 	return encoder.Encode(value)
 }
 
-// result prints a resource under --json, and otherwise one line, usually its id.
-func (s *session) result(resource any, line string) error {
+// result prints a resource under --json, and otherwise text, usually its id.
+func (s *session) result(resource any, text string) error {
 	if s.json {
 		return s.printJSON(resource)
 	}
-	_, err := fmt.Fprintln(s.stdout, printable(line))
+	_, err := fmt.Fprintln(s.stdout, printableLines(text))
 	return err
 }
 
