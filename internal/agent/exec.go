@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
 	"io"
 	"slices"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/fault"
+	"github.com/amberbox/amberbox/internal/ids"
 	"github.com/amberbox/amberbox/internal/wire"
 )
 
@@ -26,7 +26,7 @@ const (
 var execStatuses = []string{apiv1.ExecRunning, apiv1.ExecCompleted, apiv1.ExecTimeout, apiv1.ExecKilled}
 
 // NewExecutionID returns an id for Start, Run or Stream.
-func NewExecutionID() string { return "exe_" + strings.ToLower(rand.Text()[:20]) }
+func NewExecutionID() string { return ids.New("exe") }
 
 // Start starts a command in the background, whatever req.Background says. Like
 // every execution that this package returns, the result has no SandboxID.
@@ -77,7 +77,7 @@ func (c *Client) WriteStdin(ctx context.Context, id string, body io.Reader, then
 }
 
 // Signal sends a signal, by name or number, to an execution's process group.
-// KILL ends everything that the execution started.
+// KILL ends everything that the execution started, even after it has ended itself.
 func (c *Client) Signal(ctx context.Context, id, signal string) error {
 	return c.do(ctx, wire.Request{Op: wire.OpSignal, Execution: id, Signal: signal}, (*call).ReceiveEnd)
 }

@@ -205,19 +205,27 @@ func (e *execution) writeStdin(c *call) error {
 func (e *execution) signal(c *call) error {
 	sig, err := parseSignal(c.Signal)
 	if err == nil {
-		err = e.checkRunning()
-	}
-	switch {
-	case err != nil:
-	case sig == syscall.SIGKILL:
-		err = e.process.killAll()
-	default:
-		err = e.process.signal(sig)
+		err = e.deliver(sig)
 	}
 	if err != nil {
 		return err
 	}
 	return c.SendEnd()
+}
+
+// deliver sends a signal. KILL also reaches what an ended command left behind,
+// which may be too many processes for another command to start.
+func (e *execution) deliver(sig syscall.Signal) error {
+	switch ended := e.checkRunning(); {
+	case ended == nil && sig == syscall.SIGKILL:
+		return e.process.killAll()
+	case ended == nil:
+		return e.process.signal(sig)
+	case sig == syscall.SIGKILL && e.process != nil && e.process.killCgroup():
+		return nil
+	default:
+		return ended
+	}
 }
 
 func parseSignal(name string) (syscall.Signal, error) {

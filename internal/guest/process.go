@@ -87,10 +87,14 @@ func (p *process) start(prog *program, stdio []uintptr) error {
 
 // killAll kills the process and all that it started, in whatever session.
 func (p *process) killAll() error {
-	// The cgroup is gone if they all have ended. Root can also leave it, which
-	// is why the group is signalled too.
-	_ = os.WriteFile(p.cgroup+"/cgroup.kill", []byte("1"), 0)
-	return p.signal(syscall.SIGKILL)
+	p.killCgroup()
+	return p.signal(syscall.SIGKILL) // Root can leave the cgroup.
+}
+
+// killCgroup kills what is in the process's cgroup, and reports whether there was
+// anything. Unlike a pid, a cgroup is never reused, so this is safe at any time.
+func (p *process) killCgroup() bool {
+	return os.WriteFile(p.cgroup+"/cgroup.kill", []byte("1"), 0) == nil
 }
 
 // signal signals the process's group, if any of it is left.

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -65,6 +66,12 @@ func Unpack(r io.Reader, dir string, opts Options) error {
 func archiveError(err error) error {
 	if errors.Is(err, tar.ErrHeader) || errors.Is(err, tar.ErrFieldTooLong) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return fmt.Errorf("%w: not a whole, uncompressed tar: %w", ErrInvalid, err)
+	}
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		// os.Root's own refusals, which it does not export, have no errno.
+		if _, fromSystem := errors.AsType[syscall.Errno](pathErr); !fromSystem {
+			return fmt.Errorf("%w: %w", ErrInvalid, pathErr.Err)
+		}
 	}
 	return err
 }
@@ -131,7 +138,7 @@ func localName(name string) (string, error) {
 
 // Mkdir and Lchown make the unpacker the folders of mkdirAll.
 func (u *unpacker) Mkdir(name string, perm fs.FileMode) error {
-	if len(u.made) > MaxFolders || len(u.folders) > MaxFolders {
+	if len(u.made) > MaxFolders {
 		return fmt.Errorf("%w: more than %d folders", ErrInvalid, MaxFolders)
 	}
 	err := u.root.Mkdir(name, perm)
