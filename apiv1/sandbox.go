@@ -25,14 +25,15 @@ const (
 
 // Settings are what a snapshot records of its sandbox and a restore inherits.
 type Settings struct {
-	Size               string        `json:"size"`
-	NetworkPolicy      NetworkPolicy `json:"network_policy"`
-	TimeoutSeconds     int64         `json:"timeout_seconds"`
-	OnTimeout          string        `json:"on_timeout" enum:"terminate,suspend"`
-	IdleTimeoutSeconds int64         `json:"idle_timeout_seconds"`
-	AutoResume         bool          `json:"auto_resume"`
-	RetentionSeconds   int64         `json:"retention_seconds"`
-	StartCommand       *string       `json:"start_command"`
+	Size               string          `json:"size"`
+	NetworkPolicy      NetworkPolicy   `json:"network_policy"`
+	NetworkBounds      []NetworkPolicy `json:"network_bounds,omitempty" doc:"Further policies that traffic must pass, until a request names a network_policy."`
+	TimeoutSeconds     int64           `json:"timeout_seconds"`
+	OnTimeout          string          `json:"on_timeout" enum:"terminate,suspend"`
+	IdleTimeoutSeconds int64           `json:"idle_timeout_seconds"`
+	AutoResume         bool            `json:"auto_resume"`
+	RetentionSeconds   int64           `json:"retention_seconds"`
+	StartCommand       *string         `json:"start_command"`
 }
 
 // Sandbox is an isolated Linux environment.

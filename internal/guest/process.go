@@ -38,11 +38,20 @@ type process struct {
 	exited chan syscall.WaitStatus
 }
 
+const (
+	rootCgroup = "/sys/fs/cgroup"
+	ownCgroup  = rootCgroup + "/guest"
+)
+
 func newProcesses(limit int) (*processes, error) {
-	if err := os.Mkdir(userCgroup, 0o755); err != nil {
-		return nil, err
-	}
-	if err := os.WriteFile(userCgroup+"/pids.max", []byte(strconv.Itoa(limit)), 0); err != nil {
+	// A cgroup can hand a controller down only once it has no process of its own.
+	err := errors.Join(
+		os.Mkdir(ownCgroup, 0o755),
+		os.WriteFile(ownCgroup+"/cgroup.procs", []byte("1"), 0),
+		os.WriteFile(rootCgroup+"/cgroup.subtree_control", []byte("+pids"), 0),
+		os.Mkdir(userCgroup, 0o755),
+		os.WriteFile(userCgroup+"/pids.max", []byte(strconv.Itoa(limit)), 0))
+	if err != nil {
 		return nil, err
 	}
 	ps := &processes{spawned: make(chan struct{}, 1), children: map[int]*process{}, lingering: map[string]struct{}{}}

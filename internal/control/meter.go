@@ -1,0 +1,165 @@
+package control
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/amberbox/amberbox/apiv1"
+	"github.com/amberbox/amberbox/internal/fault"
+	"github.com/amberbox/amberbox/internal/store"
+)
+
+// meterSeconds is how often all running sandboxes are charged. It bounds what
+// goes uncharged if the host dies.
+const meterSeconds = 60
+
+// charge books the whole seconds that a sandbox has run up to a time and not
+// yet been charged for. Each second belongs to the day on which it began.
+func charge(tx *store.Tx, sb *store.Sandbox, plan apiv1.Plan, until store.Time) error {
+	for sb.MeteredAt != 0 && sb.MeteredAt.Plus(1) <= until {
+		from := sb.MeteredAt.Time()
+		seconds := min(int64(until.Time().Sub(from)/time.Second), day-from.Unix()%day)
+		size := sb.Settings.V.Size
+		err := store.AddUsage(tx, store.Usage{
+			Row: store.Row{CreatedAt: sb.MeteredAt}, Owner: sb.Owner, SandboxID: sb.ID, Day: from.Format(time.DateOnly),
+			Size: size, Seconds: seconds, CostMicros: seconds * plan.PriceMicros[size],
+		})
+		if err != nil {
+			return err
+		}
+		sb.MeteredAt = sb.MeteredAt.Plus(seconds)
+	}
+	return nil
+}
+
+// stopMeter charges the rest of a run, with its last second begun counted whole.
+func (m *Manager) stopMeter(tx *store.Tx, sb *store.Sandbox) error {
+	account, err := store.Accounts.Get(tx, sb.AccountID)
+	if err == nil {
+		err = charge(tx, sb, m.plans[account.Plan], m.now().Plus(1)-1)
+	}
+	sb.MeteredAt = 0
+	return err
+}
+
+// settle charges an account's running sandboxes up to now. It returns the
+// account as it then stands, and those sandboxes.
+func (m *Manager) settle(tx *store.Tx, accountID string) (store.Account, []store.Sandbox, error) {
+	account, err := store.Accounts.Get(tx, accountID)
+	if err != nil {
+		return account, nil, err
+	}
+	running, err := store.Sandboxes.All(tx, store.Is("account_id", accountID).Metered())
+	if err != nil {
+		return account, nil, err
+	}
+	now := m.now()
+	for _, sb := range running {
+		if _, err := store.Sandboxes.Update(tx, sb.ID, func(sb *store.Sandbox) error { return charge(tx, sb, m.plans[account.Plan], now) }); err != nil {
+			return account, nil, err
+		}
+	}
+	account, err = store.Accounts.Get(tx, accountID)
+	return account, running, err
+}
+
+// settled is settle in a transaction of its own.
+func (m *Manager) settled(accountID string) (account store.Account, running []store.Sandbox, err error) {
+	err = m.db.Write(func(tx *store.Tx) error {
+		account, running, err = m.settle(tx, accountID)
+		return err
+	})
+	return account, running, err
+}
+
+func (m *Manager) requireCredit(tx *store.Tx, t terms) error {
+	if !t.plan.Prepaid {
+		return nil
+	}
+	account, _, err := m.settle(tx, t.account.ID)
+	if err == nil && account.BalanceMicros <= 0 {
+		return fault.New(apiv1.ErrNoCredit, "the account has no credit; ask the server's operator to add some")
+	}
+	return err
+}
+
+// meterLoop returns the task that charges all accounts every meterSeconds,
+// and prepaid ones also at the moment that their credit runs out.
+func (m *Manager) meterLoop() func() (store.Time, error) {
+	var allDue store.Time
+	return func() (store.Time, error) {
+		all := allDue <= m.now()
+		if all {
+			allDue = m.now().Plus(meterSeconds)
+		}
+		accounts, err := store.MeteredAccounts(m.db)
+		next := allDue
+		for _, a := range accounts {
+			if all || m.plans[a.Plan].Prepaid {
+				runsOut, meterErr := m.meterAccount(a.ID)
+				next, err = store.Earliest(next, runsOut), errors.Join(err, meterErr)
+			}
+		}
+		return next, err
+	}
+}
+
+// meterAccount charges an account, and suspends its sandboxes if it has no
+// credit left. Otherwise it returns when its credit will run out, if it will.
+func (m *Manager) meterAccount(id string) (store.Time, error) {
+	account, running, err := m.settled(id)
+	plan := m.plans[account.Plan]
+	if err != nil || !plan.Prepaid {
+		return 0, err
+	}
+	if account.BalanceMicros <= 0 {
+		var wg sync.WaitGroup
+		for _, sb := range running {
+			wg.Go(func() { m.logFailure("suspending for lack of credit", sb.ID, m.cutOff(sb.ID)) })
+		}
+		wg.Wait()
+		return 0, nil
+	}
+	var perSecond int64
+	for _, sb := range running {
+		perSecond += plan.PriceMicros[sb.Settings.V.Size]
+	}
+	if perSecond == 0 {
+		return 0, nil
+	}
+	return m.now().Plus(min(max(account.BalanceMicros/perSecond, 1), day)), nil
+}
+
+func (m *Manager) cutOff(id string) error {
+	defer m.locks.hold(id)()
+	sb, err := m.current(id)
+	if err == nil && sb.Status == apiv1.Running {
+		_, err = m.suspend(sb, "its account ran out of credit", forced)
+	}
+	return err
+}
+
+// settleAll charges every running sandbox up to now.
+func (m *Manager) settleAll() error {
+	accounts, err := store.MeteredAccounts(m.db)
+	for _, a := range accounts {
+		_, _, settleErr := m.settled(a.ID)
+		err = errors.Join(err, settleErr)
+	}
+	return err
+}
+
+// ListUsage returns the seconds and cost of the caller's sandboxes by day, up to now.
+func (m *Manager) ListUsage(c Caller, f apiv1.UsageFilter, p apiv1.Page) (apiv1.List[apiv1.Usage], error) {
+	if _, _, err := m.settled(c.account.ID); err != nil {
+		return apiv1.List[apiv1.Usage]{}, err
+	}
+	w := c.scope().Match("sandbox_id", f.SandboxID).Between("day", f.From, f.To)
+	return page(m.db, store.Usages, w, p, func(u store.Usage) apiv1.Usage {
+		return apiv1.Usage{
+			Object: "usage", ID: u.ID, SandboxID: u.SandboxID, GroupID: u.GroupID,
+			Day: u.Day, Size: u.Size, Seconds: u.Seconds, CostMicros: u.CostMicros,
+		}
+	})
+}

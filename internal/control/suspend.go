@@ -1,0 +1,140 @@
+package control
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/amberbox/amberbox/apiv1"
+	"github.com/amberbox/amberbox/internal/fault"
+	"github.com/amberbox/amberbox/internal/ids"
+	"github.com/amberbox/amberbox/internal/node"
+	"github.com/amberbox/amberbox/internal/store"
+)
+
+// urgency says what a suspension may cost.
+type urgency int
+
+const (
+	requested urgency = iota // refused if the plan has no room for the checkpoint
+	automatic                // leaves the sandbox running if it fails
+	forced                   // loses the processes if they cannot be kept
+)
+
+// SuspendSandbox writes a sandbox's processes to disk and frees its machine.
+func (m *Manager) SuspendSandbox(c Caller, id string) (apiv1.Sandbox, error) {
+	return m.alter(c, id, func(sb store.Sandbox) (store.Sandbox, error) {
+		if sb.Status == apiv1.Suspended {
+			return sb, nil
+		}
+		return m.suspend(sb, "", requested)
+	})
+}
+
+// ResumeSandbox makes a suspended sandbox run again.
+func (m *Manager) ResumeSandbox(c Caller, id string) (apiv1.Sandbox, error) {
+	return m.alter(c, id, func(sb store.Sandbox) (store.Sandbox, error) {
+		if sb.Status == apiv1.Running {
+			return sb, nil
+		}
+		return m.resume(sb)
+	})
+}
+
+// suspend pauses, checkpoints, syncs, records, and only then stops. The
+// sandbox's lock must be held.
+func (m *Manager) suspend(sb store.Sandbox, reason string, u urgency) (store.Sandbox, error) {
+	usage, _ := m.node.Usage(node.Claim{Machine: sb.Machine, Disk: sb.Disk})
+	sb, err := m.move(sb.ID, step{to: apiv1.Suspending, reason: reason, change: func(tx *store.Tx, sb *store.Sandbox) error {
+		sb.Checkpoint, sb.StoredBytes = ids.New("ckp"), sb.BaseBytes+usage.DiskBytes+usage.MemoryBytes
+		if u != requested {
+			return nil
+		}
+		t, err := m.terms(tx, sb.Owner)
+		return cmp.Or(err, admitBytes(tx, sb.AccountID, t.plan, sb.StoredBytes))
+	}})
+	if err != nil {
+		return sb, err
+	}
+
+	ctx, cancel := operation()
+	defer cancel()
+	var checkpointBytes int64
+	if err = m.node.Freeze(ctx, sb.Machine, sb.Checkpoint); err == nil {
+		checkpointBytes, err = m.node.Persist(holdings(sb))
+	}
+	if err != nil {
+		err = m.nodeFault("suspending the sandbox", sb.ID, err)
+		if u == forced {
+			return m.lose(sb, reason+", and "+err.Error())
+		}
+		return sb, errors.Join(err, m.abandonSuspend(sb))
+	}
+	suspended, err := m.move(sb.ID, step{to: apiv1.Suspended, reason: reason, event: apiv1.EventSuspended, change: func(_ *store.Tx, sb *store.Sandbox) error {
+		sb.StoredBytes += checkpointBytes - usage.MemoryBytes
+		return nil
+	}})
+	if fault.Is(err, apiv1.ErrInvalidState) {
+		return sb, err // overtaken by a delete
+	} else if err != nil {
+		return sb, errors.Join(err, m.abandonSuspend(sb))
+	}
+	m.endRun(sb.ID, true)
+	m.lapses.ring()
+	m.logFailure("stopping a suspended machine", sb.ID, m.release(node.Holdings{Machine: sb.Machine}))
+	return suspended, nil
+}
+
+// abandonSuspend lets a suspending sandbox go on running.
+func (m *Manager) abandonSuspend(sb store.Sandbox) error {
+	if err := m.thaw(sb); err != nil {
+		return err
+	}
+	_, err := m.move(sb.ID, step{to: apiv1.Running, change: dropCheckpoint})
+	return errors.Join(err, m.release(node.Holdings{Checkpoint: sb.Checkpoint}))
+}
+
+// thaw lets a frozen sandbox go on. If it cannot, its processes are lost.
+func (m *Manager) thaw(sb store.Sandbox) error {
+	ctx, cancel := operation()
+	defer cancel()
+	err := m.node.Thaw(ctx, sb.Machine)
+	if err != nil {
+		_, lossErr := m.lose(sb, "it did not go on after a capture")
+		return errors.Join(m.nodeFault("letting the sandbox go on", sb.ID, err), lossErr)
+	}
+	return nil
+}
+
+func dropCheckpoint(_ *store.Tx, sb *store.Sandbox) error {
+	sb.Checkpoint = ""
+	return nil
+}
+
+func lossReason(cause string) string {
+	return "its processes were lost because " + cause + "; its files are kept"
+}
+
+// lose suspends a sandbox without its processes, so that it boots from its
+// disk on the next use. Its lock must be held.
+func (m *Manager) lose(sb store.Sandbox, cause string) (store.Sandbox, error) {
+	ctx, cancel := operation()
+	defer cancel()
+	if _, err := m.node.Stop(ctx, sb.Machine); err != nil {
+		return sb, err
+	}
+	if _, err := m.node.Persist(node.Holdings{Volume: sb.Disk}); err != nil {
+		return sb, err
+	}
+	usage, _ := m.node.Usage(node.Claim{Disk: sb.Disk})
+	lost, err := m.move(sb.ID, step{to: apiv1.Suspended, reason: lossReason(cause), event: apiv1.EventDied, change: func(_ *store.Tx, sb *store.Sandbox) error {
+		sb.Checkpoint, sb.StoredBytes = "", sb.BaseBytes+usage.DiskBytes
+		return nil
+	}})
+	if err != nil {
+		return sb, err
+	}
+	m.log.Warn("sandbox lost its processes", "id", sb.ID, "cause", cause)
+	m.endRun(sb.ID, false)
+	m.lapses.ring()
+	return lost, m.release(node.Holdings{Machine: sb.Machine, Checkpoint: sb.Checkpoint})
+}

@@ -1,0 +1,106 @@
+package disk
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/amberbox/amberbox/internal/durable"
+)
+
+// mountLoop mounts the btrfs filesystem in file at dir, unless it is there
+// already. It makes the file first if there is none.
+func mountLoop(file, dir string) error {
+	if mounted(dir) {
+		return nil
+	}
+	if _, err := os.Stat(file); errors.Is(err, fs.ErrNotExist) {
+		if err := format(file); err != nil {
+			return fmt.Errorf("make %s: %w", file, err)
+		}
+	}
+	device, err := attach(file)
+	if err != nil {
+		return fmt.Errorf("attach %s to a loop device: %w", file, err)
+	}
+	defer device.Close()
+	// Discards punch holes in the file, which returns freed space to the host.
+	if err := unix.Mount(device.Name(), dir, "btrfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOATIME, "discard=async"); err != nil {
+		return fmt.Errorf("mount %s: %w", file, err)
+	}
+	return nil
+}
+
+func mounted(dir string) bool {
+	var st unix.Statx_t
+	return unix.Statx(unix.AT_FDCWD, dir, 0, 0, &st) == nil && st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
+}
+
+// format makes file a sparse btrfs filesystem as large as the one it is on.
+func format(file string) error {
+	var host unix.Statfs_t
+	if err := unix.Statfs(filepath.Dir(file), &host); err != nil {
+		return err
+	}
+	const largestFile = 8 << 40 // within ext4's limit
+	next := file + ".new"
+	if err := os.WriteFile(next, nil, 0o600); err != nil {
+		return err
+	}
+	if err := os.Truncate(next, min(int64(host.Blocks)*host.Bsize, largestFile)); err != nil {
+		return err
+	}
+	if out, err := exec.Command("mkfs.btrfs", "--quiet", "--metadata=single", next).CombinedOutput(); err != nil {
+		return fmt.Errorf("mkfs.btrfs: %w: %s", err, out)
+	}
+	return durable.Publish(next, file)
+}
+
+// attach returns a loop device for file, which is freed with its last user.
+// One that the file already has is reused: mounting the filesystem through two
+// would corrupt it.
+func attach(file string) (*os.File, error) {
+	attached, _ := filepath.Glob("/sys/block/loop*/loop/backing_file")
+	for _, path := range attached {
+		if backing, _ := os.ReadFile(path); strings.TrimSpace(string(backing)) == file {
+			return os.Open("/dev/" + strings.Split(path, "/")[3])
+		}
+	}
+
+	backing, err := os.OpenFile(file, os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer backing.Close()
+	control, err := os.Open("/dev/loop-control")
+	if err != nil {
+		return nil, err
+	}
+	defer control.Close()
+	config := unix.LoopConfig{Fd: uint32(backing.Fd()), Size: 4096}
+	config.Info.Flags = unix.LO_FLAGS_AUTOCLEAR | unix.LO_FLAGS_DIRECT_IO
+	for range 100 {
+		n, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
+		if err != nil {
+			return nil, err
+		}
+		device, err := os.OpenFile(fmt.Sprint("/dev/loop", n), os.O_RDWR, 0)
+		if err != nil {
+			return nil, err
+		}
+		if err = unix.IoctlLoopConfigure(int(device.Fd()), &config); err == nil {
+			return device, nil
+		}
+		_ = device.Close()
+		if !errors.Is(err, unix.EBUSY) { // another program took it first
+			return nil, err
+		}
+	}
+	return nil, unix.EBUSY
+}

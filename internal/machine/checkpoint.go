@@ -1,0 +1,100 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/amberbox/amberbox/internal/durable"
+)
+
+// ErrUnrestorable marks a failure that lies with the checkpoint, and would
+// come again.
+var ErrUnrestorable = errors.New("the checkpoint cannot be restored")
+
+// Freeze stops the guest's processes and writes them, with their memory, to a
+// new checkpoint. Whatever it returns, the machine stays frozen until Thaw.
+func (m *Machine) Freeze(ctx context.Context, checkpoint string) error {
+	dir := m.host.path(checkpointsDir, checkpoint)
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return err
+	}
+	if err := errors.Join(markBoot(dir), writeJSON(filepath.Join(dir, recipeFile), m.recipe)); err != nil {
+		return err
+	}
+	if err := m.runsc(ctx, "pause", containerName); err != nil {
+		return err
+	}
+	return m.runsc(ctx, "checkpoint", "--leave-running", "--compression=none", "--image-path", dir, containerName)
+}
+
+// Thaw lets a frozen machine go on. It does nothing to one that runs.
+func (m *Machine) Thaw(ctx context.Context) error {
+	var state struct{ Status string }
+	if err := readJSON(m.stateFile(containerName), &state); err != nil || state.Status != "paused" {
+		return err
+	}
+	return m.runsc(ctx, "resume", containerName)
+}
+
+func (m *Machine) restore(ctx context.Context, checkpoint string, args ...string) error {
+	verb := []string{"restore", "--detach", "--image-path", m.host.path(checkpointsDir, checkpoint)}
+	return unrestorable(ctx, m.runsc(ctx, append(verb, args...)...))
+}
+
+func unrestorable(ctx context.Context, err error) error {
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	return fmt.Errorf("%w: %w", ErrUnrestorable, err)
+}
+
+// Checkpoints lists the stored checkpoints.
+func (h *Host) Checkpoints() ([]string, error) { return list(h.path(checkpointsDir)) }
+
+// CheckpointRecipe returns the recipe of the machine that a checkpoint needs.
+func (h *Host) CheckpointRecipe(checkpoint string) (Recipe, error) {
+	recipe, err := readRecipe(h.path(checkpointsDir, checkpoint))
+	return recipe, unrestorable(context.Background(), err)
+}
+
+// WrittenSinceBoot reports whether a checkpoint is whole even if it was never synced.
+func (h *Host) WrittenSinceBoot(checkpoint string) bool {
+	return sinceBoot(h.path(checkpointsDir, checkpoint))
+}
+
+// SyncCheckpoint makes a checkpoint durable and returns its size.
+func (h *Host) SyncCheckpoint(checkpoint string) (size int64, err error) {
+	dir := h.path(checkpointsDir, checkpoint)
+	files, err := os.ReadDir(dir)
+	if err != nil {
+		return 0, err
+	}
+	for _, f := range files {
+		info, err := f.Info()
+		if err != nil {
+			return 0, err
+		}
+		size += info.Size()
+	}
+	return size, errors.Join(durable.SyncTree(dir), durable.Sync(h.path(checkpointsDir)))
+}
+
+// CopyCheckpoint gives a checkpoint a second name. The two share their files,
+// which never change.
+func (h *Host) CopyCheckpoint(from, to string) error {
+	files, err := list(h.path(checkpointsDir, from))
+	err = errors.Join(err, os.Mkdir(h.path(checkpointsDir, to), 0o700))
+	for _, name := range files {
+		err = errors.Join(err, os.Link(h.path(checkpointsDir, from, name), h.path(checkpointsDir, to, name)))
+	}
+	return err
+}
+
+// RemoveCheckpoint deletes a checkpoint, if it exists. Machines that still
+// read from it are not disturbed.
+func (h *Host) RemoveCheckpoint(checkpoint string) error {
+	return os.RemoveAll(h.path(checkpointsDir, checkpoint))
+}

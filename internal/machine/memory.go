@@ -1,0 +1,98 @@
+package machine
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// memoryHeadroom lies between a machine's memory cap and the limit at which
+// the host kills all of it. It gives the guest time to kill one process.
+const memoryHeadroom = 512 << 20
+
+// addHeadroom lifts the hard limit once the sentry has read the cap from it,
+// and keeps the machine out of swap.
+func (c cgroup) addHeadroom(limit int64) error {
+	var err, swapErr error
+	if cgroupV2() {
+		err = errors.Join(
+			c.set("memory", "memory.max", limit+memoryHeadroom),
+			c.set("memory", "memory.high", limit+memoryHeadroom/4))
+		swapErr = c.set("memory", "memory.swap.max", 0)
+	} else {
+		err = c.set("memory", "memory.limit_in_bytes", limit+memoryHeadroom)
+		swapErr = c.set("memory", "memory.memsw.limit_in_bytes", limit+memoryHeadroom)
+	}
+	if errors.Is(swapErr, fs.ErrNotExist) {
+		return err
+	}
+	return errors.Join(err, swapErr)
+}
+
+// memory returns the bytes that the host cannot take back: the guest's pages
+// and the sentry's own, but no cached files.
+func (c cgroup) memory() (int64, error) {
+	if cgroupV2() {
+		return c.sum("memory", "memory.stat", "anon", "shmem")
+	}
+	return c.sum("memory", "memory.stat", "rss", "shmem")
+}
+
+func (c cgroup) killedForMemory() bool {
+	name := "memory.oom_control"
+	if cgroupV2() {
+		name = "memory.events"
+	}
+	n, _ := c.sum("memory", name, "oom_kill")
+	return n > 0
+}
+
+// memoryAlarm returns a file that wakes its pollers whenever the cgroup's use
+// climbs above limit or the host has to reclaim from it.
+func (c cgroup) memoryAlarm(limit int64) (*os.File, error) {
+	if cgroupV2() {
+		return os.Open(c.file("memory", "memory.events"))
+	}
+	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
+		return nil, err
+	}
+	alarm := os.NewFile(uintptr(fd), "memory alarm")
+	register := func(name string, arg any) error {
+		f, err := os.Open(c.file("memory", name))
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		return writeControl(c.file("memory", "cgroup.event_control"), fmt.Sprintln(fd, f.Fd(), arg))
+	}
+	err = register("memory.pressure_level", "low")
+	for _, above := range []int64{memoryHeadroom / 8, memoryHeadroom / 2} {
+		err = errors.Join(err, register("memory.usage_in_bytes", limit+above))
+	}
+	if err != nil {
+		return nil, errors.Join(err, alarm.Close())
+	}
+	return alarm, nil
+}
+
+// WatchMemory calls relieve each time that it finds the machine above its
+// memory cap, until the machine is closed or dies. It sleeps while the
+// machine is below.
+func (m *Machine) WatchMemory(relieve func()) error {
+	limit := m.recipe.Limits.MemoryBytes
+	alarm, err := m.cgroup.memoryAlarm(limit)
+	if err != nil {
+		return err
+	}
+	return m.watch(alarm, func(fd uintptr) bool {
+		_, _ = unix.Read(int(fd), make([]byte, 8))
+		if used, err := m.cgroup.memory(); err == nil && used > limit {
+			relieve()
+		}
+		return false
+	})
+}

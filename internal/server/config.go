@@ -1,0 +1,151 @@
+package server
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+	"github.com/spf13/pflag"
+
+	"github.com/amberbox/amberbox/internal/control"
+)
+
+// The defaults that a client on this host relies on.
+const (
+	DefaultDataDir = "/var/lib/amberbox"
+	DefaultListen  = "127.0.0.1:7340"
+)
+
+// Config is a server's settings.
+type Config struct {
+	File string
+
+	DataDir, PoolDir, RuntimeDir string
+	Listen, TLSCert, TLSKey      string
+	BaseImage                    string
+	PoolSize                     int
+	MinFreeMemory, MinFreeDisk   byteSize
+
+	EgressResolver, EgressProxy string
+	EgressAllowCIDRs            []string
+
+	LogLevel  slog.Level
+	LogFormat string
+
+	Sizes sizes
+	Plans plans
+}
+
+// Flags sets c to the defaults, and returns the flags that change it.
+func (c *Config) Flags() *pflag.FlagSet {
+	*c = Config{MinFreeMemory: 512 << 20, MinFreeDisk: 2 << 30, Sizes: control.BuiltinSizes(), Plans: control.BuiltinPlans()}
+	f := pflag.NewFlagSet("serve", pflag.ContinueOnError)
+	f.SortFlags = false
+	f.StringVar(&c.File, "config", "", "TOML `file` whose keys are the names of these flags")
+	f.StringVar(&c.DataDir, "data-dir", DefaultDataDir, "`folder` for all that the server stores")
+	f.StringVar(&c.Listen, "listen", DefaultListen, "`address` of the API")
+	f.StringVar(&c.TLSCert, "tls-cert", "", "PEM `file` with the certificate chain, to serve HTTPS")
+	f.StringVar(&c.TLSKey, "tls-key", "", "PEM `file` with the certificate's key")
+	f.StringVar(&c.BaseImage, "base-image", "", "image archive or layout `path` to use as base, which is otherwise built on the first start")
+	f.IntVar(&c.PoolSize, "pool-size", 8, "booted sandboxes of the default image and size to keep ready")
+	f.StringVar(&c.PoolDir, "pool-dir", "", "btrfs `mount` for the sandboxes' disks, instead of a file in the data folder")
+	f.StringVar(&c.RuntimeDir, "runtime-dir", "", "`folder` with gVisor and the guest (default: amberbox-runtime beside this program)")
+	f.Var(&c.MinFreeMemory, "min-free-memory", "suspend idle sandboxes and refuse new ones below this")
+	f.Var(&c.MinFreeDisk, "min-free-disk", "suspend idle sandboxes and refuse new work below this")
+	f.StringVar(&c.EgressResolver, "egress-resolver", "", "DNS server `address` for sandboxes (default: the host's)")
+	f.StringSliceVar(&c.EgressAllowCIDRs, "egress-allow-cidr", nil, "private or other special `range` that policies may allow; repeatable")
+	f.StringVar(&c.EgressProxy, "egress-proxy", "", "`URL` of an HTTP proxy for sandboxes' connections")
+	f.TextVar(&c.LogLevel, "log-level", slog.LevelInfo, "least `level` to log: debug, info, warn or error")
+	f.StringVar(&c.LogFormat, "log-format", "text", "text or json")
+	f.Var(&c.Sizes, "sizes", `further sizes, such as 'tiny = {cpus = 1, memory = "512MiB", disk = "5GiB"}'`)
+	f.Var(&c.Plans, "plans", `further plans, such as 'trial = {account-sandboxes = 2}'`)
+	return f
+}
+
+// Fill gives the flags that were not on the command line their values from
+// AMBERBOX_* variables, or else from the config file.
+func (c *Config) Fill(flags *pflag.FlagSet) (err error) {
+	flags.VisitAll(func(f *pflag.Flag) {
+		name := "AMBERBOX_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
+		if value := os.Getenv(name); value != "" && !f.Changed {
+			if setErr := flags.Set(f.Name, value); setErr != nil {
+				err = errors.Join(err, fmt.Errorf("%s: %w", name, setErr))
+			}
+		}
+	})
+	if err != nil || c.File == "" {
+		return err
+	}
+	if err := fillFromFile(flags, c.File); err != nil {
+		return fmt.Errorf("config file %s: %w", c.File, err)
+	}
+	return nil
+}
+
+func fillFromFile(flags *pflag.FlagSet, file string) error {
+	text, err := os.ReadFile(file)
+	if err != nil {
+		return err
+	}
+	var settings map[string]any
+	if err := decodeTOML(bytes.TrimPrefix(text, []byte("\uFEFF")), &settings); err != nil {
+		return err
+	}
+	for _, key := range slices.Sorted(maps.Keys(settings)) {
+		name := strings.ReplaceAll(strings.ToLower(key), "_", "-")
+		flag := flags.Lookup(name)
+		switch {
+		case flag == nil || name == "config":
+			return fmt.Errorf("unknown key %q; the keys are the flags of 'amberbox serve --help'", key)
+		case name != key:
+			return fmt.Errorf("unknown key %q; write it as %s", key, name)
+		case flag.Changed:
+			continue
+		}
+		if err := setFromTOML(flag.Value, settings[key]); err != nil {
+			return fmt.Errorf("%s: %w", key, err)
+		}
+	}
+	return nil
+}
+
+func setFromTOML(flag pflag.Value, value any) error {
+	_, takesList := flag.(pflag.SliceValue)
+	switch v := value.(type) {
+	case []any:
+		if !takesList {
+			return errors.New("give one value, not a list")
+		}
+		var err error
+		for _, item := range v {
+			err = errors.Join(err, flag.Set(fmt.Sprint(item)))
+		}
+		return err
+	case map[string]any:
+		if flag.Type() != tableType {
+			return errors.New("give one value, not a table")
+		}
+		table, err := toml.Marshal(v)
+		return errors.Join(err, flag.Set(string(table)))
+	}
+	return flag.Set(fmt.Sprint(value))
+}
+
+// decodeTOML refuses unknown keys, and says where an error is.
+func decodeTOML(text []byte, v any) error {
+	err := toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(v)
+	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
+		return fmt.Errorf("unknown key %q", strings.Join(unknown.Errors[0].Key(), "."))
+	}
+	if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
+		line, _ := bad.Position()
+		return fmt.Errorf("line %d: %w", line, err)
+	}
+	return err
+}

@@ -1,0 +1,49 @@
+package server
+
+import (
+	"io"
+	"net/http"
+	"strings"
+	"sync/atomic"
+
+	"github.com/amberbox/amberbox/apiv1"
+	"github.com/amberbox/amberbox/internal/api"
+	"github.com/amberbox/amberbox/internal/fault"
+)
+
+// front answers /healthz, and tells all callers what the server is doing
+// until it is ready.
+type front struct {
+	handler atomic.Pointer[http.Handler]
+	doing   atomic.Value
+}
+
+func newFront() *front {
+	f := &front{}
+	f.doing.Store("opening its data")
+	return f
+}
+
+func (f *front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	switch handler := f.handler.Load(); {
+	case handler == nil:
+		api.WriteError(w, fault.New(apiv1.ErrNoCapacity, "the server is starting: %s", f.doing.Load()))
+	case r.URL.Path == "/healthz":
+		w.Header().Set("Content-Type", apiv1.MediaJSON)
+		_, _ = io.WriteString(w, `{"status":"ok"}`+"\n")
+	default:
+		(*handler).ServeHTTP(w, r)
+	}
+}
+
+// progress is a writer whose every line says what the server is doing.
+type progress func(doing string)
+
+func (p progress) Write(text []byte) (int, error) {
+	for line := range strings.Lines(string(text)) {
+		if line = strings.TrimSpace(line); line != "" {
+			p(line)
+		}
+	}
+	return len(text), nil
+}

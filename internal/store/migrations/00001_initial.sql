@@ -1,0 +1,195 @@
+-- +goose Up
+-- Times are microseconds since 1970, and 0 means unset. seq orders a table's rows by creation.
+
+CREATE TABLE accounts (
+    id             TEXT PRIMARY KEY,
+    seq            BIGINT NOT NULL,
+    created_at     BIGINT NOT NULL,
+    name           TEXT NOT NULL,
+    plan           TEXT NOT NULL,
+    operator       BOOLEAN NOT NULL,
+    balance_micros BIGINT NOT NULL,
+    default_group  TEXT NOT NULL
+);
+
+CREATE TABLE groups (
+    id                TEXT PRIMARY KEY,
+    seq               BIGINT NOT NULL,
+    created_at        BIGINT NOT NULL,
+    account_id        TEXT NOT NULL REFERENCES accounts,
+    name              TEXT NOT NULL,
+    concurrency_limit BIGINT NOT NULL,
+    network_ceiling   TEXT NOT NULL,
+    default_policy    TEXT NOT NULL,
+    open_cidrs        TEXT NOT NULL,
+    UNIQUE (account_id, name)
+);
+
+CREATE TABLE keys (
+    id         TEXT PRIMARY KEY,
+    seq        BIGINT NOT NULL,
+    created_at BIGINT NOT NULL,
+    account_id TEXT NOT NULL REFERENCES accounts,
+    group_id   TEXT NOT NULL,
+    name       TEXT NOT NULL,
+    hash       TEXT NOT NULL UNIQUE,
+    hint       TEXT NOT NULL,
+    read_only  BOOLEAN NOT NULL,
+    admin      BOOLEAN NOT NULL
+);
+CREATE INDEX keys_by_account ON keys (account_id, seq);
+
+CREATE TABLE secrets (
+    id         TEXT PRIMARY KEY,
+    seq        BIGINT NOT NULL,
+    created_at BIGINT NOT NULL,
+    account_id TEXT NOT NULL REFERENCES accounts,
+    group_id   TEXT NOT NULL REFERENCES groups ON DELETE CASCADE,
+    name       TEXT NOT NULL,
+    host       TEXT NOT NULL,
+    header     TEXT NOT NULL,
+    username   TEXT NOT NULL,
+    value      TEXT NOT NULL, -- sealed
+    UNIQUE (group_id, name)
+);
+
+CREATE TABLE images (
+    id         TEXT PRIMARY KEY,
+    seq        BIGINT NOT NULL,
+    created_at BIGINT NOT NULL,
+    account_id TEXT NOT NULL, -- empty for base, which all accounts share
+    name       TEXT NOT NULL,
+    digest     TEXT NOT NULL,
+    size_bytes BIGINT NOT NULL,
+    UNIQUE (account_id, name)
+);
+
+CREATE TABLE sandboxes (
+    id              TEXT PRIMARY KEY,
+    seq             BIGINT NOT NULL,
+    created_at      BIGINT NOT NULL,
+    account_id      TEXT NOT NULL REFERENCES accounts,
+    group_id        TEXT NOT NULL,
+    name            TEXT NOT NULL,
+    metadata        TEXT NOT NULL,
+    status          TEXT NOT NULL,
+    status_reason   TEXT NOT NULL,
+    image           TEXT NOT NULL,
+    image_digest    TEXT NOT NULL,
+    settings        TEXT NOT NULL,
+    caps            TEXT NOT NULL,
+    env             TEXT NOT NULL, -- sealed
+    env_keys        TEXT NOT NULL,
+    secrets         TEXT NOT NULL,
+    inherited       TEXT NOT NULL,
+    source_id       TEXT NOT NULL,
+    head_id         TEXT NOT NULL,
+    machine         TEXT NOT NULL,
+    disk            TEXT NOT NULL,
+    checkpoint      TEXT NOT NULL,
+    base_bytes      BIGINT NOT NULL,
+    stored_bytes    BIGINT NOT NULL,
+    boot_count      BIGINT NOT NULL,
+    started_at      BIGINT NOT NULL,
+    metered_at      BIGINT NOT NULL,
+    expires_at      BIGINT NOT NULL,
+    suspended_at    BIGINT NOT NULL,
+    resumable_until BIGINT NOT NULL,
+    ended_at        BIGINT NOT NULL
+);
+CREATE INDEX sandboxes_listed ON sandboxes (account_id, seq) WHERE status <> 'deleted';
+CREATE INDEX sandboxes_listed_by_group ON sandboxes (group_id, seq) WHERE status <> 'deleted';
+CREATE INDEX sandboxes_by_status ON sandboxes (status, account_id, seq);
+CREATE INDEX sandboxes_by_name ON sandboxes (name, account_id, seq);
+CREATE INDEX sandboxes_active ON sandboxes (account_id, group_id) WHERE status IN ('provisioning', 'running', 'suspending', 'resuming');
+CREATE INDEX sandboxes_metered ON sandboxes (account_id) WHERE metered_at > 0;
+CREATE INDEX sandboxes_retained ON sandboxes (resumable_until) WHERE resumable_until > 0;
+CREATE INDEX sandboxes_ended ON sandboxes (ended_at) WHERE ended_at > 0;
+CREATE INDEX sandboxes_pinning ON sandboxes (image_digest) WHERE disk <> '';
+
+CREATE TABLE labels ( -- a sandbox's metadata, for filtering
+    sandbox_id TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
+    label      TEXT NOT NULL, -- key=value
+    PRIMARY KEY (label, sandbox_id)
+);
+CREATE INDEX labels_by_sandbox ON labels (sandbox_id);
+
+CREATE TABLE snapshots (
+    id           TEXT PRIMARY KEY,
+    seq          BIGINT NOT NULL,
+    created_at   BIGINT NOT NULL,
+    account_id   TEXT NOT NULL REFERENCES accounts,
+    group_id     TEXT NOT NULL,
+    sandbox_id   TEXT NOT NULL,
+    parent_id    TEXT NOT NULL,
+    name         TEXT NOT NULL,
+    kind         TEXT NOT NULL,
+    status       TEXT NOT NULL,
+    error        TEXT NOT NULL,
+    image        TEXT NOT NULL,
+    image_digest TEXT NOT NULL,
+    settings     TEXT NOT NULL,
+    caps         TEXT NOT NULL,
+    env          TEXT NOT NULL, -- sealed
+    held         BOOLEAN NOT NULL,
+    disk_bytes   BIGINT NOT NULL,
+    memory_bytes BIGINT NOT NULL,
+    available_at BIGINT NOT NULL,
+    expires_at   BIGINT NOT NULL,
+    ended_at     BIGINT NOT NULL
+);
+CREATE INDEX snapshots_by_account ON snapshots (account_id, seq);
+CREATE INDEX snapshots_by_name ON snapshots (name, group_id, seq);
+CREATE INDEX snapshots_by_sandbox ON snapshots (sandbox_id, seq);
+CREATE INDEX snapshots_by_status ON snapshots (status, account_id);
+CREATE INDEX snapshots_expiring ON snapshots (expires_at) WHERE ended_at = 0 AND expires_at > 0;
+CREATE INDEX snapshots_ended ON snapshots (ended_at) WHERE ended_at > 0;
+CREATE INDEX snapshots_pinning ON snapshots (image_digest) WHERE held;
+
+CREATE TABLE events (
+    id         TEXT PRIMARY KEY,
+    seq        BIGINT NOT NULL,
+    created_at BIGINT NOT NULL,
+    sandbox_id TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
+    type       TEXT NOT NULL,
+    subject    TEXT NOT NULL, -- events of one type and subject are merged
+    message    TEXT NOT NULL,
+    egress     TEXT NOT NULL,
+    count      BIGINT NOT NULL,
+    last_at    BIGINT NOT NULL,
+    UNIQUE (sandbox_id, type, subject)
+);
+CREATE INDEX events_by_sandbox ON events (sandbox_id, seq);
+CREATE INDEX events_by_type ON events (sandbox_id, type, seq);
+
+CREATE TABLE usage (
+    id          TEXT PRIMARY KEY, -- sandbox and day
+    seq         BIGINT NOT NULL,
+    created_at  BIGINT NOT NULL,
+    account_id  TEXT NOT NULL REFERENCES accounts,
+    group_id    TEXT NOT NULL,
+    sandbox_id  TEXT NOT NULL,
+    day         TEXT NOT NULL,
+    size        TEXT NOT NULL,
+    seconds     BIGINT NOT NULL,
+    cost_micros BIGINT NOT NULL
+);
+CREATE INDEX usage_by_account ON usage (account_id, seq);
+CREATE INDEX usage_by_sandbox ON usage (sandbox_id, seq);
+
+CREATE TABLE credits ( -- a balance is the sum of these, less the cost of the usage
+    id            TEXT PRIMARY KEY,
+    seq           BIGINT NOT NULL,
+    created_at    BIGINT NOT NULL,
+    account_id    TEXT NOT NULL REFERENCES accounts,
+    amount_micros BIGINT NOT NULL
+);
+
+CREATE TABLE replays ( -- idempotency keys
+    id          TEXT PRIMARY KEY, -- account and key
+    seq         BIGINT NOT NULL,
+    created_at  BIGINT NOT NULL,
+    fingerprint TEXT NOT NULL,
+    results     TEXT NOT NULL
+);
+CREATE INDEX replays_by_age ON replays (created_at);

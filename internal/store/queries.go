@@ -1,0 +1,166 @@
+package store
+
+import (
+	"errors"
+)
+
+// These conditions repeat the text of a partial index, so that it serves them.
+
+// Listed narrows w to the sandboxes that are not deleted.
+func (w Where) Listed() Where { return w.and("status <> 'deleted'") }
+
+// Active narrows w to the sandboxes that take a concurrency slot.
+func (w Where) Active() Where {
+	return w.and("status IN ('provisioning', 'running', 'suspending', 'resuming')")
+}
+
+// Metered narrows w to the sandboxes whose time is being charged.
+func (w Where) Metered() Where { return w.and("metered_at > 0") }
+
+// Unended narrows w to the sandboxes or snapshots that are neither failed nor deleted.
+func (w Where) Unended() Where { return w.and("ended_at = 0") }
+
+// Unexpired narrows w to the snapshots whose expiry has not come.
+func (w Where) Unexpired(now Time) Where { return w.and("(expires_at = 0 OR expires_at > ?)", now) }
+
+// Labelled narrows w to the sandboxes whose metadata has the pair "key=value".
+func (w Where) Labelled(pair string) Where {
+	return w.and("id IN (SELECT sandbox_id FROM labels WHERE label = ?)", pair)
+}
+
+// OfType narrows w to the events of a type, or of all types that start with it and a dot.
+func (w Where) OfType(eventType string) Where {
+	return w.and("(type = ? OR substr(type, 1, ?) = ?)", eventType, len(eventType)+1, eventType+".")
+}
+
+// LapsedSandboxes selects those whose retention has run out.
+func LapsedSandboxes(now Time) Where {
+	return Where{}.and("resumable_until > 0 AND resumable_until <= ?", now)
+}
+
+// LapsedSnapshots selects those that have expired and are not yet marked so.
+func LapsedSnapshots(now Time) Where {
+	return Where{}.and("ended_at = 0 AND expires_at > 0 AND expires_at <= ?", now)
+}
+
+// UnreleasedSandboxes selects those that hold something they no longer need.
+func UnreleasedSandboxes() Where {
+	return Where{}.and("(status = 'deleting' OR status = 'failed' AND disk <> '')")
+}
+
+// UnreleasedSnapshots selects those that have ended and still hold something.
+func UnreleasedSnapshots() Where { return Where{}.and("held AND ended_at > 0") }
+
+// NextLapse returns when the next retention or snapshot runs out.
+func NextLapse(q Querier) (Time, error) {
+	sandbox, err := Sandboxes.aggregate(q, "min(resumable_until)", Where{}.and("resumable_until > 0"))
+	if err != nil {
+		return 0, err
+	}
+	snapshot, err := Snapshots.aggregate(q, "min(expires_at)", Where{}.and("ended_at = 0 AND expires_at > 0"))
+	return Earliest(Time(sandbox), Time(snapshot)), err
+}
+
+// Forget removes the sandboxes and snapshots that ended before a time and hold
+// nothing, and the idempotency keys that were used before another.
+func Forget(tx *Tx, endedBefore, usedBefore Time) error {
+	ended := Where{}.and("ended_at > 0 AND ended_at < ?", endedBefore)
+	return errors.Join(
+		Sandboxes.Delete(tx, ended.and("disk = ''")),
+		Snapshots.Delete(tx, ended.and("NOT held")),
+		Replays.Delete(tx, Where{}.and("created_at < ?", usedBefore)))
+}
+
+// ForgetReplaysOf frees the idempotency key of the request that made id.
+func ForgetReplaysOf(tx *Tx, id string) error {
+	return Replays.Delete(tx, Where{}.and("results LIKE ?", `%"`+id+`"%`))
+}
+
+// SetLabels makes a sandbox's metadata searchable.
+func SetLabels(tx *Tx, sandboxID string, metadata map[string]string) error {
+	err := tx.exec("DELETE FROM labels WHERE sandbox_id = ?", sandboxID)
+	for key, value := range metadata {
+		err = errors.Join(err, tx.exec("INSERT INTO labels (sandbox_id, label) VALUES (?, ?)", sandboxID, key+"="+value))
+	}
+	return err
+}
+
+// Holdings returns the names of all that the records hold on the node.
+func Holdings(q Querier) (map[string]bool, error) {
+	return set(column[string](q, `
+		SELECT machine FROM sandboxes WHERE machine <> '' AND status <> 'suspended'
+		UNION ALL SELECT disk FROM sandboxes WHERE disk <> ''
+		UNION ALL SELECT checkpoint FROM sandboxes WHERE checkpoint <> ''
+		UNION ALL SELECT id FROM snapshots WHERE held`))
+}
+
+// PinnedImages returns the digests that have a name, a sandbox or a snapshot.
+func PinnedImages(q Querier) (map[string]bool, error) {
+	return set(column[string](q, `
+		SELECT digest FROM images
+		UNION SELECT image_digest FROM sandboxes WHERE disk <> ''
+		UNION SELECT image_digest FROM snapshots WHERE held`))
+}
+
+func set(values []string, err error) (map[string]bool, error) {
+	members := make(map[string]bool, len(values))
+	for _, v := range values {
+		members[v] = true
+	}
+	return members, err
+}
+
+// StoredBytes returns what an account's images, snapshots and suspended sandboxes hold.
+func StoredBytes(q Querier, accountID string) (int64, error) {
+	own := Is("account_id", accountID)
+	images, imagesErr := Images.aggregate(q, "sum(size_bytes)", own)
+	snapshots, snapshotsErr := Snapshots.aggregate(q, "sum(disk_bytes + memory_bytes)", own.Unended())
+	sandboxes, err := Sandboxes.aggregate(q, "sum(stored_bytes)", own.In("status", "suspending", "suspended"))
+	return images + snapshots + sandboxes, errors.Join(imagesErr, snapshotsErr, err)
+}
+
+// MeteredAccounts returns the accounts that have a sandbox being charged.
+func MeteredAccounts(q Querier) ([]Account, error) {
+	return Accounts.All(q, Where{}.and("id IN (SELECT account_id FROM sandboxes WHERE metered_at > 0)"))
+}
+
+// AddUsage adds to a sandbox's day, and takes the cost from its account's balance.
+func AddUsage(tx *Tx, u Usage) error {
+	u.ID = u.SandboxID + "_" + u.Day
+	err := Usages.insert(tx, &u, `ON CONFLICT (id) DO UPDATE
+		SET seconds = usage.seconds + excluded.seconds, cost_micros = usage.cost_micros + excluded.cost_micros`)
+	return errors.Join(err, adjustBalance(tx, u.AccountID, -u.CostMicros))
+}
+
+// AddCredit records a payment and adds it to its account's balance.
+func AddCredit(tx *Tx, c Credit) error {
+	return errors.Join(Credits.Insert(tx, &c), adjustBalance(tx, c.AccountID, c.AmountMicros))
+}
+
+func adjustBalance(tx *Tx, accountID string, micros int64) error {
+	return tx.exec("UPDATE accounts SET balance_micros = balance_micros + ? WHERE id = ?", micros, accountID)
+}
+
+// AddEvent logs an event, or counts it into the one of the same type and
+// subject, which then becomes the newest.
+func AddEvent(tx *Tx, e Event) error {
+	return Events.insert(tx, &e, `ON CONFLICT (sandbox_id, type, subject) DO UPDATE
+		SET count = events.count + excluded.count, last_at = excluded.last_at, seq = excluded.seq`)
+}
+
+// TrimEvents keeps only a sandbox's newest events of one type.
+func TrimEvents(tx *Tx, sandboxID, eventType string, keep int) error {
+	return tx.exec(`DELETE FROM events WHERE sandbox_id = ?1 AND type = ?2 AND seq <= (
+		SELECT seq FROM events WHERE sandbox_id = ?1 AND type = ?2 ORDER BY seq DESC LIMIT 1 OFFSET ?3)`, sandboxID, eventType, keep)
+}
+
+// StatusCount is how many sandboxes have one status.
+type StatusCount struct {
+	Status string `db:"status"`
+	Count  int64  `db:"count"`
+}
+
+// CountSandboxes counts the sandboxes by status.
+func CountSandboxes(q Querier) ([]StatusCount, error) {
+	return column[StatusCount](q, "SELECT status, count(*) AS count FROM sandboxes GROUP BY status")
+}

@@ -1,0 +1,145 @@
+package testbed
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/amberbox/amberbox/client"
+)
+
+const dataDir = "data"
+
+// Server is an amberbox process with a data folder and port of its own.
+type Server struct {
+	// Client has the admin key, once the server has started.
+	*client.Client
+	Key     string
+	DataDir string
+	Listen  string
+	LogFile string
+
+	// Program, Flags and Env apply from the next Start.
+	Program string
+	Flags   []string
+	Env     []string
+
+	cmd    *exec.Cmd
+	exited chan struct{}
+}
+
+// NewServer prepares a server with the base image of "make test" and further flags.
+func NewServer(flags ...string) (*Server, error) {
+	dir, err := os.MkdirTemp(Scratch(), "server-")
+	if err != nil {
+		return nil, err
+	}
+	free, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	return &Server{
+		DataDir: filepath.Join(dir, dataDir), LogFile: filepath.Join(dir, "log"), Listen: free.Addr().String(), Flags: flags,
+		Program: filepath.Join(Root(), "bin", cmp.Or(os.Getenv("AMBERBOX_TEST_SERVER"), "amberbox")),
+	}, free.Close()
+}
+
+// Args returns the flags that the server starts with.
+func (s *Server) Args() []string {
+	return append([]string{"--data-dir", s.DataDir, "--listen", s.Listen, "--base-image", BaseImage(), "--runtime-dir", RuntimeDir()}, s.Flags...)
+}
+
+// Start runs the server and waits until it is ready.
+func (s *Server) Start() error {
+	log, err := os.OpenFile(s.LogFile, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	cmd := exec.Command(s.Program, append([]string{"serve"}, s.Args()...)...)
+	cmd.Env = append(append(os.Environ(), "GORACE=halt_on_error=1"), s.Env...)
+	cmd.Stdout, cmd.Stderr = log, log
+	if err := cmd.Start(); err != nil {
+		return fmt.Errorf("%w; run 'make build' first", err)
+	}
+	exited := make(chan struct{})
+	s.cmd, s.exited = cmd, exited
+	go func() {
+		_ = cmd.Wait() // the log says how it went
+		close(exited)
+	}()
+	return s.Await(exited)
+}
+
+// Await waits until the server is ready or has exited, and connects the client.
+func (s *Server) Await(exited <-chan struct{}) (err error) {
+	url := "http://" + s.Listen
+	probe, err := client.New(client.Config{URL: url}, client.WithRetryFor(0))
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
+	defer cancel()
+	for probe.Health(ctx) != nil {
+		select {
+		case <-exited:
+			return fmt.Errorf("the server exited:\n%s", s.Log())
+		case <-ctx.Done():
+			return fmt.Errorf("the server is not ready:\n%s", s.Log())
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+	key, err := os.ReadFile(filepath.Join(s.DataDir, "admin.key"))
+	if fresh := strings.TrimSpace(string(key)); err == nil && fresh != s.Key {
+		s.Key = fresh
+		s.Client, err = client.New(client.Config{URL: url, APIKey: s.Key})
+	}
+	return err
+}
+
+// PID returns the server's process id.
+func (s *Server) PID() int { return s.cmd.Process.Pid }
+
+// Exited is closed when the server's process has ended.
+func (s *Server) Exited() <-chan struct{} { return s.exited }
+
+// Stop ends the server as an operator would.
+func (s *Server) Stop() { s.signal(syscall.SIGTERM) }
+
+// Kill ends the server with no warning.
+func (s *Server) Kill() { s.signal(syscall.SIGKILL) }
+
+func (s *Server) signal(sig syscall.Signal) {
+	if s.cmd != nil {
+		_ = s.cmd.Process.Signal(sig) // it may have ended already
+		<-s.exited
+	}
+}
+
+// Log returns all that the server has logged.
+func (s *Server) Log() string {
+	log, _ := os.ReadFile(s.LogFile)
+	return string(log)
+}
+
+// Close stops the server and purges its data. It fails if the server found a
+// data race or panicked.
+func (s *Server) Close() error {
+	s.Stop()
+	var crash error
+	if log := s.Log(); strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic") {
+		crash = fmt.Errorf("the server crashed:\n%s", log[max(0, len(log)-16<<10):])
+	}
+	if _, err := os.Stat(s.DataDir); err != nil {
+		return crash
+	}
+	return errors.Join(crash, command("purge", "--yes", "--data-dir", s.DataDir))
+}
