@@ -26,6 +26,7 @@ import (
 
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/link"
+	"github.com/amberbox/amberbox/internal/testbed"
 	"github.com/amberbox/amberbox/internal/testnet"
 	"github.com/amberbox/amberbox/internal/wire"
 )
@@ -52,19 +53,12 @@ func runInWorld(m *testing.M) (err error) {
 		m.Run()
 		return nil
 	}
-	if err := testnet.Isolate(); err != nil {
-		return err
-	}
+	testbed.Isolate()
 	if world, err = testnet.New(); err != nil {
 		return err
 	}
 	defer world.Close()
-	dir, err := os.MkdirTemp("", "egress")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
-	roots := filepath.Join(dir, "roots.pem")
+	roots := filepath.Join(testbed.Scratch(), "roots.pem")
 	if err := errors.Join(os.WriteFile(roots, world.CA.PEM, 0o600), os.Setenv("SSL_CERT_FILE", roots)); err != nil {
 		return err
 	}

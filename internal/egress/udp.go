@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"sync"
 	"time"
 
 	"golang.org/x/net/icmp"
@@ -86,9 +87,9 @@ func (f *flow) relayUDP(guest, upstream *net.UDPConn, dst netip.AddrPort) error 
 		}
 	}
 	touch()
-	sent := make(chan error, 1)
-	go func() { sent <- pump(upstream, guest) }()
-	defer func() { <-sent }()
+	var sender sync.WaitGroup
+	sender.Go(func() { _ = pump(upstream, guest) })
+	defer sender.Wait()
 	return pump(guest, upstream)
 }
 

@@ -9,38 +9,16 @@ import (
 	"io"
 	"net/netip"
 	"os"
-	"os/exec"
 	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"syscall"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
 )
 
-const (
-	isolatedVar = "AMBERBOX_TESTNET_ISOLATED"
-	maxWorlds   = 128 // at a time: the /22s of 198.18.0.0/15
-)
-
-// Isolate runs the program again in a network namespace of its own, and exits
-// with its status. In that second run it returns. Call it first in main.
-func Isolate() error {
-	if os.Getenv(isolatedVar) != "" {
-		return netlink.LinkSetUp(loopback)
-	}
-	cmd := exec.Command("/proc/self/exe", os.Args[1:]...)
-	cmd.Env = append(os.Environ(), isolatedVar+"=1")
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
-	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET, Pdeathsig: syscall.SIGKILL}
-	if err := cmd.Run(); cmd.ProcessState == nil {
-		return fmt.Errorf("enter a network namespace (this needs root): %w", err)
-	}
-	os.Exit(cmd.ProcessState.ExitCode())
-	return nil
-}
+const maxWorlds = 128 // at a time: the /22s of 198.18.0.0/15
 
 var (
 	loopback = &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}}
@@ -71,7 +49,7 @@ func New() (*World, error) {
 		return nil, err
 	}
 	if slices.ContainsFunc(routes, func(r netlink.Route) bool { return r.Gw != nil }) {
-		return nil, errors.New("testnet: this network namespace has an uplink; call Isolate first")
+		return nil, errors.New("testnet: this network namespace has an uplink; call testbed.Isolate first")
 	}
 	number := worlds.Add(1) % maxWorlds
 	base := netip.AddrFrom4([4]byte{198, 18 + byte(number>>6), byte(number << 2), 0}) // RFC 2544
