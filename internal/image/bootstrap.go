@@ -57,7 +57,7 @@ var (
 
 // Bootstrap builds the base image from Debian's archive and writes it to file,
 // which appears only when whole. Both LoadFile and "docker load" read it. It
-// needs root and takes a few minutes, writing a line to progress now and then.
+// needs root and takes a minute or more, writing a line to progress now and then.
 func Bootstrap(ctx context.Context, file string, progress io.Writer) error {
 	if _, err := exec.LookPath("mmdebstrap"); err != nil {
 		return errors.New("building the base image needs mmdebstrap: run apt-get install mmdebstrap debian-archive-keyring")
@@ -83,7 +83,7 @@ func Bootstrap(ctx context.Context, file string, progress io.Writer) error {
 
 	start := time.Now()
 	report := func(step string) {
-		fmt.Fprintf(progress, "Building the base image (%s): %s\n", time.Since(start).Round(time.Second), step)
+		fmt.Fprintf(progress, "%s (%s)\n", step, time.Since(start).Round(time.Second))
 	}
 	layer := filepath.Join(work, "layer.tar")
 	if err := runBootstrap(ctx, work, layer, report); err != nil {
@@ -166,13 +166,13 @@ func debianSuite() string {
 // followBootstrap reports mmdebstrap's output as steps, and returns its last lines.
 func followBootstrap(output io.Reader, report func(step string)) (tail []string) {
 	steps := map[string]string{
-		"Get:":                "downloading, file %d",
-		"Unpacking ":          "unpacking, package %d",
-		"Setting up ":         "setting up, package %d",
-		"I: creating tarball": "packing, layer %d",
+		"Get:":                "downloading file %d",
+		"Unpacking ":          "unpacking package %d",
+		"Setting up ":         "setting up package %d",
+		"I: creating tarball": "packing layer %d",
 	}
 	counts := map[string]int{}
-	report("reading Debian's package lists; this takes a few minutes, once")
+	report("reading Debian's package lists")
 	reported := time.Now()
 	for lines := bufio.NewScanner(output); lines.Scan(); {
 		tail = append(tail[max(0, len(tail)+1-failureLines):], lines.Text())

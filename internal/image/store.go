@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/amberbox/amberbox/apiv1"
+	"github.com/amberbox/amberbox/internal/durable"
 	"github.com/amberbox/amberbox/internal/fault"
 )
 
@@ -154,7 +155,7 @@ func (s *Store) Remove(digest string) error {
 	} else if err != nil {
 		return err
 	}
-	if err := s.sync(imagesDir); err != nil {
+	if err := durable.Sync(filepath.Dir(dir)); err != nil {
 		return err
 	}
 	return os.RemoveAll(trash)
@@ -223,15 +224,7 @@ func (s *Store) publish(work, digest string, rec record) error {
 	if err := os.Rename(work, dir); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return s.sync(imagesDir)
-}
-
-func (s *Store) sync(sub string) error {
-	dir, err := os.Open(filepath.Join(s.dir, sub))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return durable.Sync(filepath.Dir(dir))
 }
 
 // explain gives a failed Pull or Load its true cause where that lies outside the image.
