@@ -61,11 +61,11 @@ func online(cmd *cobra.Command, run func(*session, []string) error) *cobra.Comma
 // --network "$TYPE", from selecting a default that may be wider.
 func refuseEmptyFlags(flags *pflag.FlagSet) (err error) {
 	flags.Visit(func(flag *pflag.Flag) {
-		values := []string{flag.Value.String()}
+		empty := flag.Value.Type() == "string" && flag.Value.String() == ""
 		if list, ok := flag.Value.(pflag.SliceValue); ok {
-			values = list.GetSlice()
+			empty = len(list.GetSlice()) == 0 || slices.Contains(list.GetSlice(), "")
 		}
-		if len(values) == 0 || slices.Contains(values, "") {
+		if empty {
 			err = fmt.Errorf("--%s needs a value, and was given an empty one", flag.Name)
 		}
 	})
