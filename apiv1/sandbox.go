@@ -44,7 +44,8 @@ type Sandbox struct {
 	Metadata     map[string]string `json:"metadata"`
 	GroupID      string            `json:"group_id"`
 	Image        string            `json:"image"`
-	SnapshotID   *string           `json:"snapshot_id" doc:"The snapshot that it was restored or forked from."`
+	SnapshotID   *string           `json:"snapshot_id" doc:"The snapshot that it was restored from."`
+	ParentID     *string           `json:"parent_id" doc:"The sandbox that it was forked from, or whose snapshot it restored."`
 	Status       Status            `json:"status" enum:"provisioning,running,suspending,suspended,resuming,deleting,deleted,failed"`
 	StatusReason *string           `json:"status_reason"`
 	Settings

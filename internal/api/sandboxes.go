@@ -19,6 +19,9 @@ func (d *door) registerSandboxes() {
 	handleChange(d, op("extendSandbox", "POST /sandboxes/{id}/extend", "Move the runtime limit"), http.StatusOK, d.m.ExtendSandbox)
 	handleID(d, op("suspendSandbox", "POST /sandboxes/{id}/suspend", "Suspend a sandbox, keeping its processes"), d.m.SuspendSandbox)
 	handleID(d, op("resumeSandbox", "POST /sandboxes/{id}/resume", "Resume a sandbox"), d.m.ResumeSandbox)
+	handleStatus(d, op("forkSandbox", "POST /sandboxes/{id}/fork", "Start copies of a sandbox, processes included"),
+		[]int{http.StatusCreated, http.StatusOK}, d.forkSandbox)
+	handleChange(d, op("rollbackSandbox", "POST /sandboxes/{id}/rollback", "Return a sandbox to a snapshot's state"), http.StatusOK, d.m.RollbackSandbox)
 	handleJSON(d, op("listEvents", "GET /sandboxes/{id}/events", "List lifecycle events, commands and egress verdicts"), http.StatusOK, d.listEvents)
 	handleID(d, op("getMetrics", "GET /sandboxes/{id}/metrics", "Get CPU, memory and disk use"), d.m.SandboxMetrics)
 	handleID(d, op("suggestPolicy", "GET /sandboxes/{id}/policy-suggestion", "Get the allow-list that the traffic so far would need"), d.m.SuggestPolicy)
@@ -30,6 +33,15 @@ func (d *door) createSandbox(ctx context.Context, c control.Caller, in *struct {
 }) (apiv1.Sandbox, int, error) {
 	sb, replayed, err := d.m.CreateSandbox(ctx, c, orZero(in.Body), in.IdempotencyKey)
 	return sb, createdStatus(replayed, http.StatusCreated), err
+}
+
+func (d *door) forkSandbox(_ context.Context, c control.Caller, in *struct {
+	ByID
+	Idempotent
+	Body *apiv1.Fork
+}) (apiv1.List[apiv1.Sandbox], int, error) {
+	copies, replayed, err := d.m.ForkSandbox(c, in.ID, orZero(in.Body), in.IdempotencyKey)
+	return copies, createdStatus(replayed, http.StatusCreated), err
 }
 
 func (d *door) listSandboxes(c control.Caller, in *struct {

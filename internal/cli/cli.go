@@ -79,7 +79,7 @@ login" saved, else this host's.`,
 	section("Sandboxes", runCommand(), createCommand(), listCommand(), inspectCommand(), updateCommand(),
 		suspendCommand(), resumeCommand(), extendCommand(), removeCommand())
 	section("Commands and files", execCommand(), executionsCommand(), logsCommand(), attachCommand(), killCommand(), copyCommand())
-	section("Snapshots and images", snapshotCommand(), imageCommand())
+	section("Snapshots and images", snapshotCommand(), forkCommand(), rollbackCommand(), imageCommand())
 	section("Network", eventsCommand(), policyCommand(), secretCommand())
 	section("Accounts", loginCommand(), accountCommand(), groupCommand(), keyCommand(), usageCommand())
 	if host := hostCommands(); len(host) > 0 {

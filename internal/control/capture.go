@@ -74,9 +74,9 @@ func (m *Manager) capture(sandboxID string, s *store.Snapshot, admit func(*store
 	if err := cmp.Or(err, capturable(sb, s.Kind), node.Shortage{Disk: m.node.Shortage().Disk}.Err()); err != nil {
 		return err
 	}
-	usage, err := m.node.Usage(node.Claim{Machine: sb.Machine, Disk: sb.Disk})
+	usage, err := m.measure(sb)
 	if err != nil {
-		return m.nodeFault("measuring the sandbox", sb.ID, err)
+		return err
 	}
 	s.Owner, s.Heritage, s.SandboxID, s.ParentID = sb.Owner, sb.Heritage, sb.ID, sb.HeadID
 	s.Status, s.Held, s.CreatedAt, s.DiskBytes = apiv1.SnapshotPending, true, m.now(), sb.BaseBytes+usage.DiskBytes
@@ -105,6 +105,14 @@ func (m *Manager) capture(sandboxID string, s *store.Snapshot, admit func(*store
 		return err
 	}
 	return nil
+}
+
+func (m *Manager) measure(sb store.Sandbox) (node.Usage, error) {
+	usage, err := m.node.Usage(node.Claim{Machine: sb.Machine, Disk: sb.Disk})
+	if err != nil {
+		err = m.nodeFault("measuring the sandbox", sb.ID, err)
+	}
+	return usage, err
 }
 
 func capturable(sb store.Sandbox, kind string) error {

@@ -23,6 +23,9 @@ type origin struct {
 	image    string
 	snapshot *store.Snapshot
 	source   *source
+	head     string // the parent of their first snapshots
+	// capture, if set, makes the snapshot's contents once the sandboxes are admitted.
+	capture func() error
 }
 
 // birth is a sandbox that has been admitted, with what the node needs to start it.
@@ -49,6 +52,9 @@ func (m *Manager) CreateSandbox(ctx context.Context, c Caller, req apiv1.CreateS
 		return sb, true, err
 	}
 
+	if err := m.relieve().Err(); err != nil {
+		return apiv1.Sandbox{}, false, err
+	}
 	from, release, err := m.originOf(ctx, c, req)
 	if err != nil {
 		return apiv1.Sandbox{}, false, err
@@ -95,16 +101,13 @@ func (m *Manager) originOf(ctx context.Context, c Caller, req apiv1.CreateSandbo
 
 func (m *Manager) snapshotOrigin(s store.Snapshot) (origin, error) {
 	env, err := m.vault.openEnv(s.Env)
-	return origin{group: s.GroupID, snapshot: &s, source: &source{
+	return origin{group: s.GroupID, snapshot: &s, head: s.ID, source: &source{
 		processes: s.Kind == apiv1.KindRuntime, settings: s.Settings.V, env: env,
 	}}, err
 }
 
 // launch makes one sandbox for each request: all of them, or none.
 func (m *Manager) launch(c Caller, from origin, size string, reqs []apiv1.Overrides, once *once) ([]store.Sandbox, error) {
-	if err := m.relieve().Err(); err != nil {
-		return nil, err
-	}
 	births := make([]birth, len(reqs))
 	names := make([]string, len(reqs))
 	for i := range births {
@@ -126,11 +129,7 @@ func (m *Manager) launch(c Caller, from origin, size string, reqs []apiv1.Overri
 		return nil, err
 	}
 
-	var starts errgroup.Group
-	for _, b := range births {
-		starts.Go(func() error { return m.start(b.sandbox, b.spec, b.tenant) })
-	}
-	if err = starts.Wait(); err != nil {
+	if err = m.startAll(from, births); err != nil {
 		err = m.nodeFault("starting the sandbox", names[0], err)
 	}
 	born := make([]store.Sandbox, len(births))
@@ -157,6 +156,19 @@ func (m *Manager) launch(c Caller, from origin, size string, reqs []apiv1.Overri
 	return born, nil
 }
 
+func (m *Manager) startAll(from origin, births []birth) error {
+	if from.capture != nil {
+		if err := from.capture(); err != nil {
+			return err
+		}
+	}
+	var starts errgroup.Group
+	for _, b := range births {
+		starts.Go(func() error { return m.start(b.sandbox, b.spec, b.tenant) })
+	}
+	return starts.Wait()
+}
+
 // admit records a new sandbox if its terms have room for it. The birth names
 // what was claimed for it even if there is an error.
 func (m *Manager) admit(tx *store.Tx, c Caller, id string, from origin, size string, req apiv1.Overrides) (b birth, err error) {
@@ -176,8 +188,11 @@ func (m *Manager) admit(tx *store.Tx, c Caller, id string, from origin, size str
 	}
 	created := "from the image " + from.image
 	if s := from.snapshot; s != nil {
-		created = "from the snapshot " + s.ID
-		sb.Heritage, sb.SourceID, sb.HeadID, sb.BaseBytes = s.Heritage, s.ID, s.ID, s.DiskBytes
+		sb.Heritage, sb.ParentID, sb.HeadID, sb.BaseBytes = s.Heritage, s.SandboxID, from.head, s.DiskBytes
+		b.spec.Snapshot, created = s.ID, "as a fork of "+s.SandboxID
+		if !from.source.fork {
+			sb.SourceID, created = s.ID, "from the snapshot "+s.ID
+		}
 	} else {
 		img, err := findImage(tx, c, from.image)
 		if err != nil {
@@ -198,9 +213,9 @@ func (m *Manager) admit(tx *store.Tx, c Caller, id string, from origin, size str
 		return b, err
 	}
 
-	b.spec = node.Spec{Image: sb.ImageDigest, Size: NodeSize(sb.Caps.V), Snapshot: sb.SourceID}
+	b.spec.Image, b.spec.Size = sb.ImageDigest, NodeSize(sb.Caps.V)
 	if r.processes {
-		b.spec.Checkpoint = sb.SourceID
+		b.spec.Checkpoint = b.spec.Snapshot
 	}
 	claim := m.node.Claim(b.spec)
 	sb.Machine, sb.Disk = claim.Machine, claim.Disk

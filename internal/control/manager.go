@@ -42,6 +42,7 @@ type Node interface {
 	Freeze(ctx context.Context, machine, checkpoint string) error
 	Thaw(ctx context.Context, machine string) error
 	Snapshot(disk, snapshot string) error
+	Clone(snapshot, disk string) error
 	CopyCheckpoint(from, to string) error
 	Captured(node.Holdings) bool
 	Persist(node.Holdings) (checkpointBytes int64, err error)

@@ -72,7 +72,7 @@ func resolve(size string, req apiv1.Overrides, from *source, groupDefault *apiv1
 	switch {
 	case from == nil:
 	case req.Processes != nil && *req.Processes && !from.processes:
-		return r, fault.New(apiv1.ErrInvalidState, "the source holds no processes; leave processes out, or restore a runtime snapshot")
+		return r, errNoProcesses
 	case r.processes && r.settings.Size != from.settings.Size:
 		return r, fault.New(apiv1.ErrConflict, `processes come back only at their own size, %s; leave size out, or pass "processes": false to restore just the disk`, from.settings.Size)
 	}
@@ -135,6 +135,28 @@ func (r *resolved) yieldTo(groupDefault apiv1.NetworkPolicy) {
 	r.settings.NetworkPolicy = groupDefault
 	r.inherited = slices.DeleteFunc(r.inherited, func(name string) bool { return name == "network_policy" })
 }
+
+// resolveRollback decides what a rollback keeps: all of the sandbox's settings,
+// but a policy wider than the snapshot's only if the request says so.
+func resolveRollback(kept *apiv1.Settings, snapshot apiv1.Settings, hasProcesses bool, req apiv1.Rollback) (processes, widened bool, err error) {
+	processes = hasProcesses
+	if set(&processes, req.Processes); processes && !hasProcesses {
+		return false, false, errNoProcesses
+	}
+	if req.NetworkPolicy != nil {
+		widened, err = restrict(kept, apiv1.Restrictions{NetworkPolicy: req.NetworkPolicy}, apiv1.Plan{})
+		return processes, widened || widens(snapshot, kept.NetworkPolicy), err
+	}
+	for _, bound := range policies(snapshot) {
+		if !slices.ContainsFunc(policies(*kept), func(p apiv1.NetworkPolicy) bool { return !policy.Widens(bound, p) }) {
+			return false, false, fault.New(apiv1.ErrConflict,
+				"the sandbox's network policy is wider than the snapshot's, %s; name the network_policy that the rollback is to have", describePolicy(bound))
+		}
+	}
+	return processes, false, nil
+}
+
+var errNoProcesses = fault.New(apiv1.ErrInvalidState, "the source holds no processes; leave processes out, or use a runtime snapshot")
 
 // restrict replaces the settings that req gives, and reports whether that widens the network.
 func restrict(s *apiv1.Settings, req apiv1.Restrictions, plan apiv1.Plan) (widened bool, err error) {

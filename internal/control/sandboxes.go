@@ -8,7 +8,6 @@ import (
 
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/fault"
-	"github.com/amberbox/amberbox/internal/node"
 	"github.com/amberbox/amberbox/internal/store"
 )
 
@@ -165,7 +164,7 @@ func (m *Manager) SandboxMetrics(c Caller, id string) (apiv1.Metrics, error) {
 	} else if ended(sb) {
 		return apiv1.Metrics{}, wrongState(sb)
 	}
-	usage, err := m.node.Usage(node.Claim{Machine: sb.Machine, Disk: sb.Disk})
+	usage, err := m.measure(sb)
 	caps := sb.Caps.V
 	return apiv1.Metrics{
 		Object: "metrics", ID: id, At: m.now().Time(), CPUSeconds: usage.CPU.Seconds(), CPULimit: caps.CPUs,
@@ -179,7 +178,7 @@ func (m *Manager) CountSandboxes() ([]store.StatusCount, error) { return store.C
 func viewSandbox(sb store.Sandbox) apiv1.Sandbox {
 	return apiv1.Sandbox{
 		Object: "sandbox", ID: sb.ID, Name: optional(sb.Name), Metadata: sb.Metadata.V, GroupID: sb.GroupID,
-		Image: sb.Image, SnapshotID: optional(sb.SourceID), Status: sb.Status, StatusReason: optional(sb.StatusReason),
+		Image: sb.Image, SnapshotID: optional(sb.SourceID), ParentID: optional(sb.ParentID), Status: sb.Status, StatusReason: optional(sb.StatusReason),
 		Settings: sb.Settings.V, EnvKeys: sb.EnvKeys.V, Secrets: sb.Secrets.V, Inherited: sb.Inherited.V,
 		BootCount: sb.BootCount, CreatedAt: sb.CreatedAt.Time(), ExpiresAt: sb.ExpiresAt.Ptr(),
 		SuspendedAt: sb.SuspendedAt.Ptr(), ResumableUntil: sb.ResumableUntil.Ptr(),

@@ -31,6 +31,9 @@ func (n *Node) Thaw(ctx context.Context, machine string) error {
 // Snapshot durably captures a disk, which may be in use.
 func (n *Node) Snapshot(disk, snapshot string) error { return n.Disks.Snapshot(disk, snapshot) }
 
+// Clone makes a durable disk with a snapshot's files.
+func (n *Node) Clone(snapshot, disk string) error { return n.Disks.Create(disk, snapshot) }
+
 // CopyCheckpoint gives a checkpoint a second name, with a life of its own.
 func (n *Node) CopyCheckpoint(from, to string) error { return n.Machines.CopyCheckpoint(from, to) }
 

@@ -111,6 +111,7 @@ type Sandbox struct {
 	Secrets      JSON[[]string]          `db:"secrets"`
 	Inherited    JSON[[]string]          `db:"inherited"`
 	SourceID     string                  `db:"source_id"` // the snapshot that it was made from
+	ParentID     string                  `db:"parent_id"` // the sandbox that it came from
 	HeadID       string                  `db:"head_id"`   // the parent of its next snapshot
 
 	// What it holds on the node. Each is recorded before it is made.

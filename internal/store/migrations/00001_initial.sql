@@ -83,6 +83,7 @@ CREATE TABLE sandboxes (
     secrets         TEXT NOT NULL,
     inherited       TEXT NOT NULL,
     source_id       TEXT NOT NULL,
+    parent_id       TEXT NOT NULL,
     head_id         TEXT NOT NULL,
     machine         TEXT NOT NULL,
     disk            TEXT NOT NULL,
