@@ -23,8 +23,11 @@ func Encode(b []byte, encoding string) string {
 
 // Decode returns the bytes that a request's field stands for.
 func Decode(field, s, encoding string) ([]byte, error) {
-	if encoding != apiv1.EncodingBase64 {
+	if encoding == "" || encoding == apiv1.EncodingUTF8 {
 		return []byte(s), nil
+	}
+	if encoding != apiv1.EncodingBase64 {
+		return nil, fault.Invalid("encoding must be utf8 or base64")
 	}
 	b, err := base64.StdEncoding.DecodeString(s)
 	if err != nil {

@@ -28,6 +28,9 @@ var execStatuses = []string{apiv1.ExecRunning, apiv1.ExecCompleted, apiv1.ExecTi
 // NewExecutionID returns an id for Start, Run or Stream.
 func NewExecutionID() string { return ids.New("exe") }
 
+// Describe returns what the Command of a request's execution will be.
+func Describe(req apiv1.Exec) string { return wire.Describe(req.Command, req.Argv) }
+
 // Start starts a command in the background, whatever req.Background says. Like
 // every execution that this package returns, the result has no SandboxID.
 func (c *Client) Start(ctx context.Context, id string, req apiv1.Exec) (apiv1.Execution, error) {

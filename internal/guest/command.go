@@ -103,9 +103,3 @@ func getenv(env []string, name string) string {
 	}
 	return ""
 }
-
-// describeCommand returns the start of a command line.
-func describeCommand(cmd *wire.Command) string {
-	line := cmp.Or(cmd.Script, strings.Join(cmd.Argv, " "))
-	return strings.Clone(strings.ToValidUTF8(line[:min(len(line), wire.MaxCommand)], ""))
-}

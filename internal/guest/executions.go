@@ -81,7 +81,7 @@ func (s *server) exec(c *call) error {
 		return err
 	}
 	e := &execution{
-		id: c.Execution, command: describeCommand(c.Command), created: time.Now(),
+		id: c.Execution, command: wire.Describe(c.Command.Script, c.Command.Argv), created: time.Now(),
 		output: newOutput(), done: make(chan struct{}),
 	}
 	return e.watch(c, func() error {

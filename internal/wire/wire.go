@@ -10,6 +10,8 @@
 package wire
 
 import (
+	"cmp"
+	"strings"
 	"time"
 
 	"github.com/amberbox/amberbox/apiv1"
@@ -94,6 +96,12 @@ type Command struct {
 
 // Timeout returns TimeoutMS as a duration.
 func (c *Command) Timeout() time.Duration { return time.Duration(c.TimeoutMS) * time.Millisecond }
+
+// Describe returns the start of a command line, which keeps none of the rest in memory.
+func Describe(script string, argv []string) string {
+	line := cmp.Or(script, strings.Join(argv, " "))
+	return strings.Clone(strings.ToValidUTF8(line[:min(len(line), MaxCommand)], ""))
+}
 
 // Watch says how an execution is reported. Every report ends with Stdout and
 // Stderr frames and then an apiv1.Execution that holds no output.
