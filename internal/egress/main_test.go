@@ -48,7 +48,7 @@ func TestMain(m *testing.M) {
 }
 
 func runInWorld(m *testing.M) (err error) {
-	// A fuzz worker talks over descriptors that a second run would not inherit, and needs no network.
+	// A fuzz worker needs no network, and shares the namespace of a parent that has made the world.
 	if slices.Contains(os.Args, "-test.fuzzworker") {
 		m.Run()
 		return nil
