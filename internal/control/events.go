@@ -64,6 +64,9 @@ func (m *Manager) logEgress(sandboxID string, e apiv1.Egress) {
 	if e.Port != 0 {
 		message += fmt.Sprint(":", e.Port)
 	}
+	if e.Host != "" && e.Address != "" {
+		message += " at " + e.Address
+	}
 	if !e.Allowed {
 		eventType, message = apiv1.EventEgressDenied, message+": "+e.Reason
 	}
