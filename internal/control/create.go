@@ -68,7 +68,7 @@ func (m *Manager) CreateSandbox(ctx context.Context, c Caller, req apiv1.CreateS
 }
 
 func checkOverrides(o apiv1.Overrides) error {
-	return cmp.Or(checkName("sbx", o.Name), checkMetadata(o.Metadata), checkEnv(o.Env))
+	return cmp.Or(checkName("sbx", o.Name), checkMetadata(o.Metadata), checkEnv(o.Env), checkDefaults(o.Defaults))
 }
 
 // originOf finds what req starts from: it pulls an image that is not stored,
@@ -124,7 +124,7 @@ func (m *Manager) launch(c Caller, from origin, size string, reqs []apiv1.Overri
 	})
 	if err != nil {
 		for _, b := range births {
-			m.logFailure("release", b.sandbox.ID, m.release(holdings(b.sandbox)))
+			m.letGo(holdings(b.sandbox))
 		}
 		return nil, err
 	}
@@ -150,8 +150,8 @@ func (m *Manager) launch(c Caller, from origin, size string, reqs []apiv1.Overri
 		once.forget()
 		return nil, err
 	}
-	for i, sb := range born {
-		m.beginRun(sb, births[i].spec.Checkpoint == "")
+	for _, sb := range born {
+		m.beginRun(sb)
 	}
 	return born, nil
 }

@@ -104,6 +104,6 @@ func (m *Manager) fork(c Caller, id string, reqs []apiv1.Overrides, once *once) 
 		defer release() // the source goes on while its copies start
 		return m.fixMoment(sb, capture)
 	}
-	defer func() { m.logFailure("removing a fork's capture", id, m.release(snapshotHoldings(capture))) }()
+	defer m.letGo(snapshotHoldings(capture))
 	return m.launch(c, from, "", reqs, once)
 }

@@ -47,6 +47,7 @@ type Node interface {
 	Captured(node.Holdings) bool
 	Persist(node.Holdings) (checkpointBytes int64, err error)
 
+	Image(digest string) (image.Image, error)
 	PullImage(ctx context.Context, reference string, opts image.PullOptions) (image.Image, error)
 	LoadImage(ctx context.Context, archive io.Reader) (image.Image, error)
 	Prune(keepImages map[string]bool) error
@@ -81,6 +82,7 @@ type Manager struct {
 	locks  locks
 	events eventBuffer
 	rates  sync.Map // *rate.Limiter by key id
+	chores sync.Map // func() by what it is for; see later
 	// storing is held for reading while an image is stored but not yet named.
 	storing sync.RWMutex
 

@@ -55,6 +55,9 @@ func (m *Manager) recoverSandbox(ctx context.Context, sb store.Sandbox) error {
 		m.fail(sb.ID, "the server stopped while it was being created")
 		return m.db.Write(func(tx *store.Tx) error { return store.ForgetReplaysOf(tx, sb.ID) })
 	}
+	if sb.Status == apiv1.Resuming && sb.Checkpoint == "" {
+		return m.bury(sb) // nobody knows whether its start command ran, and it can boot again
+	}
 	tenant, err := m.tenant(m.db, sb)
 	if err != nil {
 		return err
@@ -73,18 +76,21 @@ func (m *Manager) recoverSandbox(ctx context.Context, sb store.Sandbox) error {
 		_, err = m.finishResume(sb)
 		return err
 	case apiv1.Suspending:
-		m.beginRun(sb, false)
-		return m.abandonSuspend(sb)
+		m.beginRun(sb)
+		m.logFailure("undoing a suspension", sb.ID, m.abandonSuspend(sb))
+		return nil
 	}
-	m.beginRun(sb, false)
+	m.beginRun(sb)
 	return nil
 }
 
 // bury records that an active sandbox's machine has not outlived the last server.
+// A machine that will not stop is left to tidy, and keeps no other from being served.
 func (m *Manager) bury(sb store.Sandbox) error {
 	if sb.Status == apiv1.Resuming {
 		_, err := m.abandonResume(sb, errors.New("the server stopped meanwhile"))
-		return err
+		m.logFailure("undoing a resume", sb.ID, err)
+		return nil
 	}
 	// Nobody knows when it died, so it is charged no further.
 	err := m.db.Write(func(tx *store.Tx) error {
@@ -95,7 +101,8 @@ func (m *Manager) bury(sb store.Sandbox) error {
 		return err
 	})
 	if err == nil {
-		_, err = m.lose(sb, "the host restarted, or its runtime stopped while the server was down")
+		_, lossErr := m.lose(sb, "the host restarted, or its runtime stopped while the server was down")
+		m.logFailure("recording a death", sb.ID, lossErr)
 	}
 	return err
 }

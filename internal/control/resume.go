@@ -23,8 +23,8 @@ func (m *Manager) resume(sb store.Sandbox) (store.Sandbox, error) {
 		return sb, err
 	}
 	resumed, err := m.tryResume(sb)
-	if errors.Is(err, node.ErrUnrestorable) && resumed.Status == apiv1.Suspended && resumed.Checkpoint == "" {
-		resumed, err = m.tryResume(resumed)
+	if err != nil && resumed.Status == apiv1.Suspended && resumed.Checkpoint != sb.Checkpoint {
+		return m.tryResume(resumed) // that cost it its processes
 	}
 	return resumed, err
 }
@@ -38,7 +38,7 @@ func (m *Manager) tryResume(sb store.Sandbox) (store.Sandbox, error) {
 	var claim node.Claim
 	var tenant node.Tenant
 	// Recording the machine marks the checkpoint as used: see abandonResume.
-	sb, err := m.move(sb.ID, step{to: apiv1.Resuming, reason: sb.StatusReason, change: func(tx *store.Tx, sb *store.Sandbox) error {
+	resuming, err := m.move(sb.ID, step{to: apiv1.Resuming, reason: sb.StatusReason, change: func(tx *store.Tx, sb *store.Sandbox) error {
 		t, err := m.terms(tx, sb.Owner)
 		if err != nil {
 			return err
@@ -55,17 +55,18 @@ func (m *Manager) tryResume(sb store.Sandbox) (store.Sandbox, error) {
 		return nil
 	}})
 	if err != nil {
-		return sb, errors.Join(err, m.release(node.Holdings{Machine: claim.Machine}))
+		m.letGo(node.Holdings{Machine: claim.Machine})
+		return sb, err
 	}
 
-	if err := m.start(sb, spec, tenant); err != nil {
-		sb, undoErr := m.abandonResume(sb, err)
-		return sb, errors.Join(m.nodeFault("resuming the sandbox", sb.ID, err), err, undoErr)
+	if err := m.start(resuming, spec, tenant); err != nil {
+		sb, undoErr := m.abandonResume(resuming, err)
+		return sb, errors.Join(m.nodeFault("resuming the sandbox", resuming.ID, err), undoErr)
 	}
-	resumed, err := m.finishResume(sb)
+	resumed, err := m.finishResume(resuming)
 	if err != nil {
-		_, undoErr := m.abandonResume(sb, err)
-		return sb, errors.Join(err, undoErr)
+		_, undoErr := m.abandonResume(resuming, err)
+		return resuming, errors.Join(err, undoErr)
 	}
 	return resumed, nil
 }
@@ -91,10 +92,8 @@ func (m *Manager) finishResume(sb store.Sandbox) (store.Sandbox, error) {
 	if err != nil {
 		return sb, err
 	}
-	m.beginRun(running, booted)
-	m.spawn(func() {
-		m.logFailure("removing a used checkpoint", sb.ID, m.release(node.Holdings{Checkpoint: sb.Checkpoint}))
-	})
+	m.beginRun(running)
+	m.spawn(func() { m.letGo(node.Holdings{Checkpoint: sb.Checkpoint}) })
 	return running, nil
 }
 
@@ -102,6 +101,10 @@ func (m *Manager) finishResume(sb store.Sandbox) (store.Sandbox, error) {
 // only if it is certain that nothing ran from it, since its processes must
 // never do the same work twice, or meet a disk that has moved on.
 func (m *Manager) abandonResume(sb store.Sandbox, cause error) (store.Sandbox, error) {
+	return m.insist(sb, func() (store.Sandbox, error) { return m.tryAbandonResume(sb, cause) })
+}
+
+func (m *Manager) tryAbandonResume(sb store.Sandbox, cause error) (store.Sandbox, error) {
 	ctx, cancel := operation()
 	defer cancel()
 	fresh, err := m.node.Stop(ctx, sb.Machine)
@@ -109,11 +112,12 @@ func (m *Manager) abandonResume(sb store.Sandbox, cause error) (store.Sandbox, e
 		return sb, err
 	}
 	if sb.Checkpoint != "" && (!fresh || errors.Is(cause, node.ErrUnrestorable)) {
-		return m.lose(sb, "its resume failed: "+cause.Error())
+		return m.tryLose(sb, "its resume failed: "+cause.Error())
 	}
 	suspended, err := m.move(sb.ID, step{to: apiv1.Suspended, reason: sb.StatusReason})
 	if err != nil {
 		return sb, err
 	}
-	return suspended, m.release(node.Holdings{Machine: sb.Machine})
+	m.letGo(node.Holdings{Machine: sb.Machine})
+	return suspended, nil
 }

@@ -38,7 +38,8 @@ func (m *Manager) RollbackSandbox(c Caller, id string, req apiv1.Rollback) (apiv
 			return old, fault.New(apiv1.ErrConflict, `the snapshot's processes need its own size, %s; pass "processes": false to take just the disk`, s.Settings.V.Size)
 		}
 		if err := m.stage(&next, s, processes); err != nil {
-			return old, errors.Join(m.nodeFault("rolling back", id, err), m.release(holdings(next)))
+			m.letGo(holdings(next))
+			return old, m.nodeFault("rolling back", id, err)
 		}
 
 		booted := old.Status == apiv1.Running && !processes
@@ -49,12 +50,13 @@ func (m *Manager) RollbackSandbox(c Caller, id string, req apiv1.Rollback) (apiv
 			return m.logPolicy(tx, id, widened, old.Settings.V.NetworkPolicy, next.Settings.V.NetworkPolicy)
 		})
 		if err != nil {
-			return old, errors.Join(err, m.release(holdings(next)))
+			m.letGo(holdings(next))
+			return old, err
 		}
-		m.logFailure("removing the state before a rollback", id, m.release(holdings(old)))
+		m.letGo(holdings(old))
 		if sb.Status == apiv1.Running {
 			m.endRun(id, false)
-			m.beginRun(sb, booted)
+			m.beginRun(sb)
 		}
 		return sb, nil
 	})

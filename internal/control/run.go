@@ -9,6 +9,7 @@ import (
 
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/agent"
+	"github.com/amberbox/amberbox/internal/fault"
 	"github.com/amberbox/amberbox/internal/node"
 	"github.com/amberbox/amberbox/internal/store"
 )
@@ -56,40 +57,48 @@ func (m *Manager) current(id string) (store.Sandbox, error) {
 	if err != nil || sb.Status != apiv1.Running {
 		return sb, err
 	}
-	if _, cause := m.node.Guest(sb.Machine); cause != nil {
-		return m.lose(sb, cause.Error())
+	_, cause := m.node.Guest(sb.Machine)
+	switch {
+	case cause == nil:
+		return sb, nil
+	case m.ctx.Err() != nil: // the node lets go of live machines too
+		return sb, fault.New(apiv1.ErrNoCapacity, "the server is stopping; try again in a moment")
 	}
-	return sb, nil
+	return m.lose(sb, cause.Error())
 }
 
+// start runs a sandbox's machine and, if that boots from the disk, its start
+// command. So no crash leaves a sandbox recorded as running without it.
 func (m *Manager) start(sb store.Sandbox, spec node.Spec, tenant node.Tenant) error {
 	ctx, cancel := operation()
 	defer cancel()
-	return m.node.Start(ctx, node.Claim{Machine: sb.Machine, Disk: sb.Disk}, spec, tenant)
+	if err := m.node.Start(ctx, node.Claim{Machine: sb.Machine, Disk: sb.Disk}, spec, tenant); err != nil {
+		return err
+	}
+	if command := sb.Settings.V.StartCommand; command != nil && spec.Checkpoint == "" {
+		if err := m.runStartCommand(ctx, sb, *command); err != nil {
+			m.bufferEvent(sb.ID, apiv1.EventCommand, "", "start_command did not start: "+err.Error(), nil)
+		}
+	}
+	return nil
 }
 
-// beginRun sets the timers of a sandbox that has become running, and runs its
-// start command if it has booted from its disk. Its lock must be held.
-func (m *Manager) beginRun(sb store.Sandbox, booted bool) {
+// beginRun sets the timers of a sandbox that has become running. Its lock must be held.
+func (m *Manager) beginRun(sb store.Sandbox) {
 	m.mu.Lock()
 	r := &run{lastActive: m.now()}
 	m.runs[sb.ID] = r
 	m.armLocked(sb, r)
 	m.mu.Unlock()
 	m.credit.ring()
-	if command := sb.Settings.V.StartCommand; booted && command != nil {
-		if err := m.runStartCommand(sb, *command); err != nil {
-			m.bufferEvent(sb.ID, apiv1.EventCommand, "", "start_command did not start: "+err.Error(), nil)
-		}
-	}
 }
 
-func (m *Manager) runStartCommand(sb store.Sandbox, command string) error {
+func (m *Manager) runStartCommand(ctx context.Context, sb store.Sandbox, command string) error {
 	guest, err := m.guest(sb)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(m.ctx, time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	id := agent.NewExecutionID()
 	if _, err := guest.Start(ctx, id, apiv1.Exec{Command: command, Background: true}); err != nil {
@@ -99,14 +108,14 @@ func (m *Manager) runStartCommand(sb store.Sandbox, command string) error {
 	return nil
 }
 
-// guest returns the way into a running sandbox, with its env.
+// guest returns the way into a running sandbox, with its defaults and env.
 func (m *Manager) guest(sb store.Sandbox) (*agent.Client, error) {
 	guest, guestErr := m.node.Guest(sb.Machine)
 	env, err := m.vault.openEnv(sb.Env)
 	if err := errors.Join(guestErr, err); err != nil {
 		return nil, err
 	}
-	return guest.WithEnv(env), nil
+	return guest.WithDefaults(sb.Settings.V.Defaults).WithEnv(env), nil
 }
 
 // endRun stops a sandbox's timers.

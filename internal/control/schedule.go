@@ -83,9 +83,10 @@ func (m *Manager) expire(id string) error {
 	return cmp.Or(err, m.releaseSnapshot(id))
 }
 
-// tidy retries the teardowns that have failed, forgets old records, and
-// removes the images that nothing needs.
+// tidy retries the teardowns and chores that have failed, forgets old records,
+// and removes the images that nothing needs.
 func (m *Manager) tidy() (store.Time, error) {
+	m.doChores()
 	now := m.now()
 	err := errors.Join(m.releaseEnded(), m.db.Write(func(tx *store.Tx) error {
 		return store.Forget(tx, now.Plus(-keepEndedSeconds), now.Plus(-replaySeconds))

@@ -80,7 +80,7 @@ func (m *Manager) suspend(sb store.Sandbox, reason string, u urgency) (store.San
 	}
 	m.endRun(sb.ID, true)
 	m.lapses.ring()
-	m.logFailure("stopping a suspended machine", sb.ID, m.release(node.Holdings{Machine: sb.Machine}))
+	m.letGo(node.Holdings{Machine: sb.Machine})
 	return suspended, nil
 }
 
@@ -89,8 +89,11 @@ func (m *Manager) abandonSuspend(sb store.Sandbox) error {
 	if err := m.thaw(sb); err != nil {
 		return err
 	}
-	_, err := m.move(sb.ID, step{to: apiv1.Running, change: dropCheckpoint})
-	return errors.Join(err, m.release(node.Holdings{Checkpoint: sb.Checkpoint}))
+	_, err := m.insist(sb, func() (store.Sandbox, error) {
+		return m.move(sb.ID, step{to: apiv1.Running, change: dropCheckpoint})
+	})
+	m.letGo(node.Holdings{Checkpoint: sb.Checkpoint})
+	return err
 }
 
 // thaw lets a frozen sandbox go on. If it cannot, its processes are lost.
@@ -117,6 +120,10 @@ func lossReason(cause string) string {
 // lose suspends a sandbox without its processes, so that it boots from its
 // disk on the next use. Its lock must be held.
 func (m *Manager) lose(sb store.Sandbox, cause string) (store.Sandbox, error) {
+	return m.insist(sb, func() (store.Sandbox, error) { return m.tryLose(sb, cause) })
+}
+
+func (m *Manager) tryLose(sb store.Sandbox, cause string) (store.Sandbox, error) {
 	ctx, cancel := operation()
 	defer cancel()
 	if _, err := m.node.Stop(ctx, sb.Machine); err != nil {
@@ -136,5 +143,6 @@ func (m *Manager) lose(sb store.Sandbox, cause string) (store.Sandbox, error) {
 	m.log.Warn("sandbox lost its processes", "id", sb.ID, "cause", cause)
 	m.endRun(sb.ID, false)
 	m.lapses.ring()
-	return lost, m.release(node.Holdings{Machine: sb.Machine, Checkpoint: sb.Checkpoint})
+	m.letGo(node.Holdings{Machine: sb.Machine, Checkpoint: sb.Checkpoint})
+	return lost, nil
 }
