@@ -34,6 +34,15 @@ type Settings struct {
 	AutoResume         bool            `json:"auto_resume"`
 	RetentionSeconds   int64           `json:"retention_seconds"`
 	StartCommand       *string         `json:"start_command"`
+	Defaults           Defaults        `json:"defaults"`
+}
+
+// Defaults are what commands and file calls start from. A sandbox's are laid
+// over its image's, and under its env. They are not secret.
+type Defaults struct {
+	User string            `json:"user,omitempty" maxLength:"256" doc:"name, uid, name:group or uid:gid."`
+	Cwd  string            `json:"cwd,omitempty" maxLength:"4096" doc:"An absolute path."`
+	Env  map[string]string `json:"env,omitempty" doc:"Shown in replies and kept by snapshots, so not for credentials."`
 }
 
 // Sandbox is an isolated Linux environment.
@@ -79,9 +88,10 @@ type Overrides struct {
 	// Secrets tells nil (left out) from empty (none).
 	Secrets []string `json:"secrets,omitzero" maxItems:"100" doc:"Names of group secrets that the gateway may add to requests."`
 	Restrictions
-	StartCommand *string `json:"start_command,omitempty" maxLength:"65536" doc:"Run in the background at each boot from disk."`
-	InheritEnv   *bool   `json:"inherit_env,omitempty" doc:"Adds the source's env. Default false for a restore, true for a fork."`
-	Processes    *bool   `json:"processes,omitempty" doc:"False takes only the source's disk."`
+	StartCommand *string   `json:"start_command,omitempty" maxLength:"65536" doc:"Run in the background at each boot from disk."`
+	Defaults     *Defaults `json:"defaults,omitempty" doc:"Replaces the inherited defaults."`
+	InheritEnv   *bool     `json:"inherit_env,omitempty" doc:"Adds the source's env. Default false for a restore, true for a fork."`
+	Processes    *bool     `json:"processes,omitempty" doc:"False takes only the source's disk."`
 }
 
 // CreateSandbox starts a sandbox from an image or a snapshot.
@@ -99,6 +109,7 @@ type UpdateSandbox struct {
 	Metadata map[string]string  `json:"metadata,omitzero" doc:"Replaces the metadata."`
 	Env      map[string]*string `json:"env,omitempty" doc:"Merged; null removes a key."`
 	Secrets  []string           `json:"secrets,omitzero" maxItems:"100"`
+	Defaults *Defaults          `json:"defaults,omitempty" doc:"Replaces the defaults."`
 	Restrictions
 }
 

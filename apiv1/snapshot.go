@@ -34,6 +34,8 @@ type Snapshot struct {
 	AvailableAt *time.Time `json:"available_at"`
 	ExpiresAt   *time.Time `json:"expires_at"`
 	DeletedAt   *time.Time `json:"deleted_at"`
+
+	ImageDefaults *Defaults `json:"image_defaults,omitempty" doc:"Its image's user, folder and env. Given when one available snapshot is read."`
 }
 
 // CreateSnapshot captures a sandbox.

@@ -6,6 +6,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -68,6 +69,13 @@ func (c *Client) WithEnv(env map[string]string) *Client {
 		with.defaults.Env = append(with.defaults.Env, name+"="+env[name])
 	}
 	return &with
+}
+
+// WithDefaults returns a copy of c with d laid over its defaults.
+func (c *Client) WithDefaults(d apiv1.Defaults) *Client {
+	with := c.WithEnv(d.Env)
+	with.defaults.User, with.defaults.WorkDir = cmp.Or(d.User, c.defaults.User), cmp.Or(d.Cwd, c.defaults.WorkDir)
+	return with
 }
 
 // Ping makes one round trip.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net/netip"
+	"strings"
 
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/fault"
@@ -122,7 +123,21 @@ func (m *Manager) nameImage(accountID string, plan apiv1.Plan, name string, fetc
 // GetImage returns an image by id or name.
 func (m *Manager) GetImage(c Caller, ref string) (apiv1.Image, error) {
 	img, err := findImage(m.db, c, ref)
-	return viewImage(img), err
+	view := viewImage(img)
+	if err == nil {
+		view.Defaults, err = m.imageDefaults(img.Digest)
+	}
+	return view, err
+}
+
+func (m *Manager) imageDefaults(digest string) (*apiv1.Defaults, error) {
+	img, err := m.node.Image(digest)
+	d := &apiv1.Defaults{User: img.User, Cwd: img.WorkDir, Env: map[string]string{}}
+	for _, pair := range img.Env {
+		name, value, _ := strings.Cut(pair, "=")
+		d.Env[name] = value
+	}
+	return d, err
 }
 
 // ListImages returns the images that the caller can use.

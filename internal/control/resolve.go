@@ -67,6 +67,7 @@ func resolve(size string, req apiv1.Overrides, from *source, groupDefault *apiv1
 	if req.StartCommand != nil {
 		r.settings.StartCommand = optional(*req.StartCommand)
 	}
+	set(&r.settings.Defaults, req.Defaults)
 	maps.Copy(r.env, req.Env)
 
 	switch {
@@ -96,6 +97,7 @@ func (r *resolved) inherit(size string, req apiv1.Overrides, from source) {
 	for name, inherited := range map[string]bool{
 		"size":          size == "",
 		"start_command": req.StartCommand == nil && from.settings.StartCommand != nil,
+		"defaults":      req.Defaults == nil && hasDefaults(from.settings.Defaults),
 		"env":           withEnv && len(from.env) > 0,
 		"secrets":       withSecrets && len(from.secrets) > 0,
 	} {
@@ -105,6 +107,8 @@ func (r *resolved) inherit(size string, req apiv1.Overrides, from source) {
 	}
 	slices.Sort(r.inherited)
 }
+
+func hasDefaults(d apiv1.Defaults) bool { return d.User != "" || d.Cwd != "" || len(d.Env) > 0 }
 
 // given says which of the restrictions req replaces, by their names in the API.
 func given(req apiv1.Restrictions) map[string]bool {

@@ -3,6 +3,7 @@ package control
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -92,10 +93,14 @@ func (m *Manager) UpdateSandbox(c Caller, id string, req apiv1.UpdateSandbox) (a
 			return err
 		}
 		set(&sb.Name, req.Name)
-		if err := cmp.Or(checkName("sbx", sb.Name), checkMetadata(req.Metadata), m.mergeEnv(sb, req.Env)); err != nil {
+		if err := cmp.Or(checkName("sbx", sb.Name), checkMetadata(req.Metadata), checkDefaults(req.Defaults), m.mergeEnv(sb, req.Env)); err != nil {
 			return err
 		}
 		sb.Inherited.V = withoutGiven(sb.Inherited.V, req.Restrictions)
+		if req.Defaults != nil {
+			sb.Settings.V.Defaults = *req.Defaults
+			sb.Inherited.V = slices.DeleteFunc(sb.Inherited.V, func(name string) bool { return name == "defaults" })
+		}
 		if sb.Status == apiv1.Running && (req.TimeoutSeconds != nil || req.TimeoutMinutes != nil) {
 			sb.ExpiresAt = store.Earliest(m.now().Deadline(sb.Settings.V.TimeoutSeconds), sb.StartedAt.Deadline(plan.MaxTimeoutSeconds))
 		}

@@ -75,7 +75,11 @@ func (m *Manager) expiry(plan apiv1.Plan, captured store.Time, asked apiv1.Expir
 // GetSnapshot returns a snapshot by id or name.
 func (m *Manager) GetSnapshot(c Caller, ref string) (apiv1.Snapshot, error) {
 	s, err := findSnapshot(m.db, c, "", ref)
-	return m.viewSnapshot(s), err
+	view := m.viewSnapshot(s)
+	if err == nil && view.Status == apiv1.SnapshotAvailable {
+		view.ImageDefaults, err = m.imageDefaults(s.ImageDigest)
+	}
+	return view, err
 }
 
 // ListSnapshots returns the caller's snapshots.

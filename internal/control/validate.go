@@ -4,6 +4,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/fault"
 	"github.com/amberbox/amberbox/internal/ids"
 )
@@ -42,6 +43,18 @@ func checkMetadata(metadata map[string]string) error {
 		}
 	}
 	return nil
+}
+
+func checkDefaults(d *apiv1.Defaults) error {
+	switch {
+	case d == nil:
+		return nil
+	case d.Cwd != "" && !strings.HasPrefix(d.Cwd, "/"):
+		return fault.Invalid("defaults.cwd is %.100q; give an absolute path", d.Cwd)
+	case strings.ContainsRune(d.User+d.Cwd, 0):
+		return fault.Invalid("defaults.user or defaults.cwd contains a NUL byte")
+	}
+	return checkEnv(d.Env)
 }
 
 // checkEnv refuses variables that no process could be given. Its errors hold no value.

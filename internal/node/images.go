@@ -8,6 +8,9 @@ import (
 	"github.com/amberbox/amberbox/internal/image"
 )
 
+// Image returns a stored image.
+func (n *Node) Image(digest string) (image.Image, error) { return n.Images.Get(digest) }
+
 // PullImage stores an image from a registry.
 func (n *Node) PullImage(ctx context.Context, reference string, opts image.PullOptions) (image.Image, error) {
 	return n.Images.Pull(ctx, reference, opts)
