@@ -53,18 +53,18 @@ func (b box) setPolicy(p *apiv1.NetworkPolicy) {
 	require.NoError(b.t, err)
 }
 
-const curl = "curl -fsS -m 20 "
+const curlCommand = "curl -fsS -m 20 "
 
 func (b box) reaches(h *testnet.Host) {
 	b.t.Helper()
-	require.Equal(b.t, h.Name, b.sh(curl+"https://"+h.Name))
+	require.Equal(b.t, h.Name, b.sh(curlCommand+"https://"+h.Name))
 }
 
 // curlFails sees that curl fails, and not by its timeout.
 func (b box) curlFails(format string, args ...any) {
 	b.t.Helper()
 	const timedOut = 28
-	e := b.exec(apiv1.Exec{Command: curl + fmt.Sprintf(format, args...)})
+	e := b.exec(apiv1.Exec{Command: curlCommand + fmt.Sprintf(format, args...)})
 	require.NotContains(b.t, []*int{new(0), new(timedOut)}, e.ExitCode, "%s%s", e.Stdout, e.Stderr)
 }
 
@@ -106,11 +106,11 @@ func (n internet) testAllowList(t *testing.T) {
 
 	b.reaches(a)
 	b.reaches(wild)
-	require.Equal(t, plain.Name, b.sh(curl+"http://"+plain.Name))
+	require.Equal(t, plain.Name, b.sh(curlCommand+"http://"+plain.Name))
 	b.curlFails("http://%s", a.Name)
 	b.cannotReach(bare)
 	b.cannotReach(other)
-	require.Equal(t, a.Name, b.sh(fmt.Sprintf(curl+"--resolve %s:443:%s https://%[1]s", a.Name, other.Addr)))
+	require.Equal(t, a.Name, b.sh(fmt.Sprintf(curlCommand+"--resolve %s:443:%s https://%[1]s", a.Name, other.Addr)))
 	require.Zero(t, other.Contacts())
 	require.Empty(t, n.world.Queries(other.Name))
 	require.Regexp(t, other.Name+".*has no rule for this host", n.cli(t, "events", b.ID))
@@ -155,7 +155,7 @@ func (n internet) testDenyAll(t *testing.T) {
 
 func (n internet) testSuggestion(t *testing.T) {
 	a, plain, db, unused := n.host(t, "a", nil), n.host(t, "plain", nil), n.host(t, "db", nil), n.host(t, "unused", nil)
-	work := fmt.Sprintf(curl+"https://%s http://%s && head -1 </dev/tcp/%s/7", a.Name, plain.Name, db.Name)
+	work := fmt.Sprintf(curlCommand+"https://%s http://%s && head -1 </dev/tcp/%s/7", a.Name, plain.Name, db.Name)
 	open := n.sandbox(t, apiv1.CreateSandbox{})
 	want := open.sh(work)
 	open.curlFails("http://%s:%s", n.world.Local, strings.Split(n.Listen, ":")[1])
@@ -305,7 +305,7 @@ func (n internet) testSecrets(t *testing.T) {
 		apiv1.PutSecret{Name: "api", Host: api.Name, Value: "Bearer " + token},
 		apiv1.PutSecret{Name: "git", Host: git.Name, Username: "me", Value: token}))
 	for _, fetch := range []string{
-		curl + "-H 'Authorization: mine' https://%s",
+		curlCommand + "-H 'Authorization: mine' https://%s",
 		`python3 -c 'import urllib.request as r; print(r.urlopen("https://%s").read().decode(), end="")'`,
 		`node -e 'fetch("https://%s").then(r => r.text()).then(t => process.stdout.write(t))'`,
 	} {
@@ -317,13 +317,13 @@ func (n internet) testSecrets(t *testing.T) {
 	b.wasRefused(elsewhere, "no rule")
 	require.Zero(t, elsewhere.Contacts())
 	b.setPolicy(onlyHosts(api, elsewhere))
-	unverified := curl + "--insecure --location-trusted https://" + api.Name
+	unverified := curlCommand + "--insecure --location-trusted https://" + api.Name
 	require.Equal(t, "false", b.sh(unverified+"/away"))
 	b.cannotReach(git)
 
 	snapshot := b.snapshot(apiv1.KindRuntime)
 	require.Equal(t, "false", b.restore(snapshot, apiv1.Overrides{}).sh(unverified))
-	require.Equal(t, "true", b.restore(snapshot, apiv1.Overrides{Secrets: []string{"api"}}).sh(curl+"https://"+api.Name))
+	require.Equal(t, "true", b.restore(snapshot, apiv1.Overrides{Secrets: []string{"api"}}).sh(curlCommand+"https://"+api.Name))
 
 	require.NoError(t, n.DeleteSecret(t.Context(), b.GroupID, "api"))
 	require.Equal(t, "false", b.sh(unverified))
