@@ -1,0 +1,78 @@
+package main
+
+import (
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/amberbox/amberbox/internal/ids"
+	"github.com/amberbox/amberbox/internal/image"
+	"github.com/amberbox/amberbox/internal/testbed"
+)
+
+// gvisor drives Amberbox's own runsc with nothing around it: the base image
+// read-only, no cgroup, and the same state engine.
+type gvisor struct {
+	rig   *rig
+	state string
+	base  image.Image
+}
+
+func newGVisor(r *rig) *gvisor {
+	return &gvisor{rig: r, state: r.folder("runsc"), base: must(must(image.Open(r.folder("images"))).LoadFile(r.ctx, testbed.BaseImage()))}
+}
+
+// runsc runs one verb to its end and returns what it printed.
+func (g *gvisor) runsc(verb ...string) string {
+	// Not a pipe, which a detached sandbox would keep open.
+	output := must(os.CreateTemp(testbed.Scratch(), "output"))
+	defer os.Remove(output.Name())
+	defer output.Close()
+	flags := []string{"--root", g.state, "--platform=auto", "--overlay2=none", "--state-engine=wire", "--host-settings=ignore", "--ignore-cgroups"}
+	cmd := exec.Command(filepath.Join(testbed.RuntimeDir(), "runsc"), append(flags, verb...)...)
+	cmd.Stdout, cmd.Stderr = output, output
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // A Ctrl-C must not leave a sandbox half made.
+	err := cmd.Run()
+	printed := string(must(os.ReadFile(output.Name())))
+	expect(err == nil, "runsc %s: %v: %s", verb[0], err, printed)
+	return printed
+}
+
+// bundle describes a sandbox in the network namespace at a path, or in an empty one.
+func (g *gvisor) bundle(netns string, argv ...string) string {
+	dir := g.rig.folder("bundle")
+	check(os.WriteFile(filepath.Join(dir, "config.json"), must(json.Marshal(specs.Spec{
+		Version: specs.Version,
+		Root:    &specs.Root{Path: g.base.Root, Readonly: true},
+		Process: &specs.Process{Args: argv, Env: g.base.Env, Cwd: "/"},
+		Mounts:  []specs.Mount{{Destination: "/dev/shm", Type: "tmpfs"}},
+		Linux:   &specs.Linux{Namespaces: []specs.LinuxNamespace{{Type: specs.NetworkNamespace, Path: netns}}},
+	})), 0o600))
+	return dir
+}
+
+// start makes a sandbox with the verb run or restore.
+func (g *gvisor) start(bundle string, verb ...string) string {
+	check(g.rig.ctx.Err())
+	id := ids.New("bare")
+	g.rig.atExit(func() { g.remove(id) })
+	g.runsc(slices.Concat(verb, []string{"--detach", "--bundle", bundle, id})...)
+	return id
+}
+
+func (g *gvisor) run(id string, argv ...string) string {
+	check(g.rig.ctx.Err())
+	return g.runsc(append([]string{"exec", id}, argv...)...)
+}
+
+func (g *gvisor) checkpoint(id, dir string) {
+	g.runsc("checkpoint", "--leave-running", "--compression=none", "--image-path", dir, id)
+}
+
+// remove succeeds if the sandbox is gone already.
+func (g *gvisor) remove(id string) { g.runsc("delete", "--force", id) }
