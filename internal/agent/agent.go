@@ -107,7 +107,7 @@ func (c *Client) open(ctx context.Context, req wire.Request) (*call, error) {
 	if err != nil {
 		return nil, call.explain(fmt.Errorf("%w: %w", ErrDisconnected, err))
 	}
-	if tcp, ok := socket.(*net.TCPConn); ok {
+	if tcp, ok := socket.(interface{ SetLinger(int) error }); ok {
 		// A reset overtakes unsent data, so a cancel is prompt, and it leaves
 		// neither side a socket in TIME_WAIT.
 		_ = tcp.SetLinger(0)

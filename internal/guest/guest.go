@@ -15,6 +15,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"syscall"
+	"unsafe"
 
 	"github.com/amberbox/amberbox/internal/wire"
 )
@@ -43,15 +44,17 @@ func Run(maxProcesses int) error {
 	return s.serve(listener)
 }
 
-// surviveSignals catches every signal that could end or stop the guest. To
-// ignore them instead would make every command ignore them too.
+// surviveSignals gives up the handlers that the Go runtime installs, because the
+// kernel drops any signal for which PID 1 has none. Ignored signals would stay
+// ignored in every command. Caught ones would cost two threads, and a system call
+// each in every fork, and the runtime takes a queued SIGSEGV for a fault of its own.
 func surviveSignals() {
-	var caught []os.Signal
+	const maskSize = 8
+	var defaultAction [4]uint64
 	for sig := syscall.Signal(1); sig <= lastSignal; sig++ {
-		// These two are harmless and frequent, and catching one wakes a thread.
-		if sig != syscall.SIGCHLD && sig != syscall.SIGURG {
-			caught = append(caught, sig)
+		if sig != syscall.SIGURG { // The runtime preempts goroutines with it.
+			signal.Ignore(sig) // Only so does the runtime forget that it had a handler.
+			_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(&defaultAction)), 0, maskSize, 0, 0)
 		}
 	}
-	signal.Notify(make(chan os.Signal, 1), caught...)
 }

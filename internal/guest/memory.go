@@ -6,6 +6,7 @@ import (
 	"os"
 	"strconv"
 	"syscall"
+	"time"
 
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/wire"
@@ -23,9 +24,7 @@ func killLargest(c *call) error {
 		if err != nil || pid == os.Getpid() {
 			continue
 		}
-		var size, resident int
-		_, _ = fmt.Sscan(procFile(pid, "statm"), &size, &resident)
-		if resident > most {
+		if resident := residentPages(pid); resident > most {
 			victim, most = pid, resident
 		}
 	}
@@ -36,7 +35,17 @@ func killLargest(c *call) error {
 	if err := syscall.Kill(victim, syscall.SIGKILL); err != nil {
 		return fmt.Errorf("kill %s: %w", description, err)
 	}
+	// Once it has ended, any further growth is another's.
+	for deadline := time.Now().Add(time.Second); residentPages(victim) > 0 && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
+	}
 	return c.SendJSON(wire.Message, description)
+}
+
+func residentPages(pid int) (resident int) {
+	var size int
+	_, _ = fmt.Sscan(procFile(pid, "statm"), &size, &resident)
+	return resident
 }
 
 // procFile returns a line about a process, or nothing if that has ended.
