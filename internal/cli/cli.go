@@ -15,6 +15,7 @@ const (
 	exitFailure = 1
 	// exitOwnFailure tells amberbox's failure from that of a command whose exit code it passes on.
 	exitOwnFailure = 125
+	exitNotFound   = 127
 	// exitSignalBase plus a signal's number is the code of a process that the signal ended.
 	exitSignalBase = 128
 )
@@ -79,7 +80,7 @@ login" saved, else this host's.`,
 	section("Sandboxes", runCommand(), createCommand(), listCommand(), inspectCommand(), updateCommand(),
 		suspendCommand(), resumeCommand(), extendCommand(), removeCommand())
 	section("Commands and files", execCommand(), executionsCommand(), logsCommand(), attachCommand(), killCommand(), copyCommand())
-	section("Snapshots and images", snapshotCommand(), forkCommand(), rollbackCommand(), imageCommand())
+	section("Snapshots and images", snapshotCommand(), diffCommand(), forkCommand(), rollbackCommand(), buildCommand(), imageCommand())
 	section("Network", eventsCommand(), policyCommand(), secretCommand())
 	section("Accounts", loginCommand(), accountCommand(), groupCommand(), keyCommand(), usageCommand())
 	if host := hostCommands(); len(host) > 0 {

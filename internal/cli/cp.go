@@ -2,6 +2,7 @@ package cli
 
 import (
 	"archive/tar"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,7 +48,7 @@ symlink that you name is followed.`,
 		case (fromBox == "") == (toBox == ""):
 			return errors.New("exactly one side must be SANDBOX:PATH; write a local path that has a colon as ./PATH")
 		case from == "" || to == "":
-			return errors.New("a path is empty; write . for the present or home folder")
+			return errors.New("the local path is empty; write . for the present folder")
 		}
 		box, err := s.sandbox(fromBox + toBox)
 		if err != nil {
@@ -72,7 +73,7 @@ func splitLocation(arg string) (sandbox, name string) {
 	if !ok || sandbox == "" || filepath.IsAbs(arg) || strings.HasPrefix(arg, ".") {
 		return "", arg
 	}
-	return sandbox, name
+	return sandbox, cmp.Or(name, ".")
 }
 
 func completeCopy(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/client"
@@ -35,6 +37,14 @@ func (f *commandFlags) register(cmd *cobra.Command, detachUsage string) {
 	flags.BoolVarP(&f.interactive, "interactive", "i", false, "pass stdin even from a terminal; with -d, keep it open for attach")
 	flags.BoolVarP(&f.noStdin, "no-stdin", "n", false, "do not read stdin")
 	cmd.MarkFlagsMutuallyExclusive("interactive", "no-stdin")
+	flags.BoolP("tty", "t", false, "")
+	cobra.CheckErr(flags.MarkHidden("tty"))
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if flags.Changed("tty") {
+			return errors.New("commands get no terminal, so there is no -t; for a prompt, use -i with 'bash -i' or 'python3 -i'")
+		}
+		return nil
+	}
 }
 
 func (f *commandFlags) request(argv []string, env map[string]string) apiv1.Exec {
@@ -70,6 +80,9 @@ code is 125. No shell is involved unless you name one.`,
 			if err := cmd.Flags().Parse(args[1:]); err != nil {
 				return usageError(cmd, err)
 			}
+			if cmd.Flags().Changed("help") {
+				return pflag.ErrHelp
+			}
 			return takes(1, many)(cmd, cmd.Flags().Args())
 		},
 	}
@@ -101,9 +114,13 @@ code is 125. No shell is involved unless you name one.`,
 // execute runs a command in the foreground, and returns its exit code as an error unless it is 0.
 func (s *session) execute(sandboxID string, req apiv1.Exec, flags *commandFlags, signals <-chan os.Signal) error {
 	withStdin := flags.interactive || !flags.noStdin && !isTerminal(s.stdin)
-	return s.foreground(withStdin, signals, func(ctx context.Context, streams client.Streams) (*client.Process, error) {
+	err := s.foreground(withStdin, signals, func(ctx context.Context, streams client.Streams) (*client.Process, error) {
 		return s.api.Start(ctx, sandboxID, req, streams)
 	})
+	if errors.Is(err, exitCode(exitNotFound)) && strings.Contains(req.Argv[0], " ") {
+		s.notef("amberbox: no shell splits the command; write it as separate arguments, or as bash -c '...'")
+	}
+	return err
 }
 
 // foreground stands in for the process that open returns, until that ends.
