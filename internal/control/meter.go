@@ -134,7 +134,10 @@ func (m *Manager) meterAccount(id string) (store.Time, error) {
 func (m *Manager) cutOff(id string) error {
 	defer m.locks.hold(id)()
 	sb, err := m.current(id)
-	if err == nil && sb.Status == apiv1.Running {
+	switch {
+	case err != nil || sb.Status != apiv1.Running:
+	case sb.ExpiresAt.Passed(m.now()): // its own timer is about to end it
+	default:
 		_, err = m.suspend(sb, "its account ran out of credit", forced)
 	}
 	return err
