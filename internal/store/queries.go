@@ -4,7 +4,7 @@ import (
 	"errors"
 )
 
-// These conditions repeat the text of a partial index, so that it serves them.
+// A condition that has a partial index repeats its text, so that the index serves it.
 
 // Listed narrows w to the sandboxes that are not deleted.
 func (w Where) Listed() Where { return w.and("status <> 'deleted'") }
@@ -25,7 +25,12 @@ func (w Where) Unexpired(now Time) Where { return w.and("(expires_at = 0 OR expi
 
 // Labelled narrows w to the sandboxes whose metadata has the pair "key=value".
 func (w Where) Labelled(pair string) Where {
-	return w.and("id IN (SELECT sandbox_id FROM labels WHERE label = ?)", pair)
+	if w.lead != "" {
+		return w.and("EXISTS (SELECT 1 FROM labels more WHERE more.id = sandboxes.id AND more.label = ?)", pair)
+	}
+	// The first pair leads, so that a page costs the same whether few or all have it.
+	w.lead, w.join = "labels", " CROSS JOIN sandboxes USING (id, seq, account_id, status)"
+	return w.Is("label", pair)
 }
 
 // OfType narrows w to the events of a type, or of all types that start with it and a dot.
@@ -49,7 +54,7 @@ func UnreleasedSandboxes() Where {
 }
 
 // UnreleasedSnapshots selects those that have ended and still hold something.
-func UnreleasedSnapshots() Where { return Where{}.and("held AND ended_at > 0") }
+func UnreleasedSnapshots() Where { return Is("held", true).and("ended_at > 0") }
 
 // NextLapse returns when the next retention or snapshot runs out.
 func NextLapse(q Querier) (Time, error) {
@@ -67,7 +72,7 @@ func Forget(tx *Tx, endedBefore, usedBefore Time) error {
 	ended := Where{}.and("ended_at > 0 AND ended_at < ?", endedBefore)
 	return errors.Join(
 		Sandboxes.Delete(tx, ended.and("disk = ''")),
-		Snapshots.Delete(tx, ended.and("NOT held")),
+		Snapshots.Delete(tx, ended.Is("held", false)),
 		Replays.Delete(tx, Where{}.and("created_at < ?", usedBefore)))
 }
 
@@ -78,9 +83,10 @@ func ForgetReplaysOf(tx *Tx, id string) error {
 
 // SetLabels makes a sandbox's metadata searchable.
 func SetLabels(tx *Tx, sandboxID string, metadata map[string]string) error {
-	err := tx.exec("DELETE FROM labels WHERE sandbox_id = ?", sandboxID)
+	err := tx.exec("DELETE FROM labels WHERE id = ?", sandboxID)
 	for key, value := range metadata {
-		err = errors.Join(err, tx.exec("INSERT INTO labels (sandbox_id, label) VALUES (?, ?)", sandboxID, key+"="+value))
+		err = errors.Join(err, tx.exec(`INSERT INTO labels (id, seq, account_id, status, label)
+			SELECT id, seq, account_id, status, ? FROM sandboxes WHERE id = ?`, key+"="+value, sandboxID))
 	}
 	return err
 }
@@ -96,10 +102,15 @@ func Holdings(q Querier) (map[string]bool, error) {
 
 // PinnedImages returns the digests that have a name, a sandbox or a snapshot.
 func PinnedImages(q Querier) (map[string]bool, error) {
+	// It steps from one digest to the next, past the many records that share each.
 	return set(column[string](q, `
-		SELECT digest FROM images
-		UNION SELECT image_digest FROM sandboxes WHERE disk <> ''
-		UNION SELECT image_digest FROM snapshots WHERE held`))
+		WITH RECURSIVE pinned (digest) AS (
+			SELECT ''
+			UNION ALL SELECT (SELECT min(next) FROM (
+				SELECT min(image_digest) AS next FROM sandboxes WHERE disk <> '' AND image_digest > digest
+				UNION ALL SELECT min(image_digest) FROM snapshots WHERE held AND image_digest > digest
+			) candidates) FROM pinned WHERE digest IS NOT NULL)
+		SELECT digest FROM pinned WHERE digest <> '' UNION SELECT digest FROM images`))
 }
 
 func set(values []string, err error) (map[string]bool, error) {
@@ -114,7 +125,7 @@ func set(values []string, err error) (map[string]bool, error) {
 func StoredBytes(q Querier, accountID string) (int64, error) {
 	own := Is("account_id", accountID)
 	images, imagesErr := Images.aggregate(q, "sum(size_bytes)", own)
-	snapshots, snapshotsErr := Snapshots.aggregate(q, "sum(disk_bytes + memory_bytes)", own.Unended())
+	snapshots, snapshotsErr := Snapshots.aggregate(q, "sum(disk_bytes + memory_bytes)", own.In("status", "pending", "available"))
 	sandboxes, err := Sandboxes.aggregate(q, "sum(stored_bytes)", own.In("status", "suspending", "suspended"))
 	return images + snapshots + sandboxes, errors.Join(imagesErr, snapshotsErr, err)
 }

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"database/sql"
 	"database/sql/driver"
 	"errors"
@@ -153,7 +154,9 @@ func (t Table[T]) Page(q Querier, w Where, page apiv1.Page) (records []T, next s
 		}
 		w = w.and("seq < ?", rowOf(&last).Seq)
 	}
-	records, err = column[T](q, "SELECT * FROM "+t.name+w.sql()+" ORDER BY seq DESC LIMIT ?", append(w.args, page.Limit+1)...)
+	lead := cmp.Or(w.lead, t.name)
+	query := "SELECT " + t.name + ".* FROM " + lead + w.join + w.sql() + " ORDER BY " + lead + ".seq DESC LIMIT ?"
+	records, err = column[T](q, query, append(w.args, page.Limit+1)...)
 	if len(records) > page.Limit {
 		records = records[:page.Limit]
 		next = rowOf(&records[page.Limit-1]).ID

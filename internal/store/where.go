@@ -10,6 +10,8 @@ type Where struct {
 	conditions []string
 	args       []any
 	owner      *Where // what Scoped froze
+	// lead is the table that orders a page, if it is not the records' own, and join leads from it to them.
+	lead, join string
 }
 
 // Is selects the records whose column has a value.

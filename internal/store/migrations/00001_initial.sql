@@ -11,6 +11,7 @@ CREATE TABLE accounts (
     balance_micros BIGINT NOT NULL,
     default_group  TEXT NOT NULL
 );
+CREATE INDEX accounts_listed ON accounts (seq);
 
 CREATE TABLE groups (
     id                TEXT PRIMARY KEY,
@@ -24,6 +25,7 @@ CREATE TABLE groups (
     open_cidrs        TEXT NOT NULL,
     UNIQUE (account_id, name)
 );
+CREATE INDEX groups_by_account ON groups (account_id, seq);
 
 CREATE TABLE keys (
     id         TEXT PRIMARY KEY,
@@ -96,24 +98,33 @@ CREATE TABLE sandboxes (
     expires_at      BIGINT NOT NULL,
     suspended_at    BIGINT NOT NULL,
     resumable_until BIGINT NOT NULL,
-    ended_at        BIGINT NOT NULL
+    ended_at        BIGINT NOT NULL,
+    UNIQUE (id, status) -- for labels
 );
+-- Each filter has an index for the default list, which leaves out the deleted, and one for a list by status.
 CREATE INDEX sandboxes_listed ON sandboxes (account_id, seq) WHERE status <> 'deleted';
-CREATE INDEX sandboxes_listed_by_group ON sandboxes (group_id, seq) WHERE status <> 'deleted';
 CREATE INDEX sandboxes_by_status ON sandboxes (status, account_id, seq);
-CREATE INDEX sandboxes_by_name ON sandboxes (name, account_id, seq);
-CREATE INDEX sandboxes_active ON sandboxes (account_id, group_id) WHERE status IN ('provisioning', 'running', 'suspending', 'resuming');
+CREATE INDEX sandboxes_listed_by_group ON sandboxes (account_id, group_id, seq) WHERE status <> 'deleted';
+CREATE INDEX sandboxes_by_group ON sandboxes (account_id, group_id, status, seq);
+CREATE INDEX sandboxes_listed_by_name ON sandboxes (account_id, name, seq) WHERE status <> 'deleted';
+CREATE INDEX sandboxes_by_name ON sandboxes (account_id, name, status, seq);
 CREATE INDEX sandboxes_metered ON sandboxes (account_id) WHERE metered_at > 0;
 CREATE INDEX sandboxes_retained ON sandboxes (resumable_until) WHERE resumable_until > 0;
 CREATE INDEX sandboxes_ended ON sandboxes (ended_at) WHERE ended_at > 0;
 CREATE INDEX sandboxes_pinning ON sandboxes (image_digest) WHERE disk <> '';
+CREATE INDEX sandboxes_unreleased ON sandboxes (status) WHERE status = 'failed' AND disk <> '';
 
-CREATE TABLE labels ( -- a sandbox's metadata, for filtering
-    sandbox_id TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
+CREATE TABLE labels ( -- a sandbox's metadata, with those of its columns that a list needs
+    id         TEXT NOT NULL,
+    seq        BIGINT NOT NULL,
+    account_id TEXT NOT NULL,
+    status     TEXT NOT NULL,
     label      TEXT NOT NULL, -- key=value
-    PRIMARY KEY (label, sandbox_id)
+    PRIMARY KEY (id, label),
+    FOREIGN KEY (id, status) REFERENCES sandboxes (id, status) ON UPDATE CASCADE ON DELETE CASCADE
 );
-CREATE INDEX labels_by_sandbox ON labels (sandbox_id);
+CREATE INDEX labels_listed ON labels (account_id, label, seq) WHERE status <> 'deleted';
+CREATE INDEX labels_by_status ON labels (account_id, label, status, seq);
 
 CREATE TABLE snapshots (
     id           TEXT PRIMARY KEY,
@@ -140,11 +151,13 @@ CREATE TABLE snapshots (
     ended_at     BIGINT NOT NULL
 );
 CREATE INDEX snapshots_by_account ON snapshots (account_id, seq);
-CREATE INDEX snapshots_by_name ON snapshots (name, group_id, seq);
-CREATE INDEX snapshots_by_sandbox ON snapshots (sandbox_id, seq);
-CREATE INDEX snapshots_by_status ON snapshots (status, account_id);
+CREATE INDEX snapshots_by_status ON snapshots (status, account_id, seq);
+CREATE INDEX snapshots_by_group ON snapshots (account_id, group_id, seq);
+CREATE INDEX snapshots_by_name ON snapshots (account_id, name, seq);
+CREATE INDEX snapshots_by_sandbox ON snapshots (account_id, sandbox_id, seq);
+CREATE INDEX snapshots_named ON snapshots (group_id, name, seq);
 CREATE INDEX snapshots_expiring ON snapshots (expires_at) WHERE ended_at = 0 AND expires_at > 0;
-CREATE INDEX snapshots_ended ON snapshots (ended_at) WHERE ended_at > 0;
+CREATE INDEX snapshots_ended ON snapshots (held, ended_at) WHERE ended_at > 0;
 CREATE INDEX snapshots_pinning ON snapshots (image_digest) WHERE held;
 
 CREATE TABLE events (
@@ -176,7 +189,8 @@ CREATE TABLE usage (
     cost_micros BIGINT NOT NULL
 );
 CREATE INDEX usage_by_account ON usage (account_id, seq);
-CREATE INDEX usage_by_sandbox ON usage (sandbox_id, seq);
+CREATE INDEX usage_by_group ON usage (account_id, group_id, seq);
+CREATE INDEX usage_by_sandbox ON usage (account_id, sandbox_id, seq);
 
 CREATE TABLE credits ( -- a balance is the sum of these, less the cost of the usage
     id            TEXT PRIMARY KEY,
