@@ -154,7 +154,7 @@ func (c *Client) upload(ctx context.Context, req wire.Request, body io.Reader, r
 			return <-reply
 		}
 		call.socket.Close()
-		<-reply
+		_ = <-reply
 		return err
 	})
 }
