@@ -15,7 +15,7 @@ TEST_PACKAGES := gcc libc6-dev git busybox-static musl musl-tools
 build:
 	go build -o bin/amberbox ./cmd/amberbox
 	@# Without the commit in them, these change only when their code does, and so does the runtime's hash.
-	go build -buildvcs=false -ldflags=-s -o $(RUNTIME)/runsc gvisor.dev/gvisor/runsc
+	go build -buildvcs=false -ldflags=-s -o $(RUNTIME)/runsc ./cmd/runsc
 	go build -buildvcs=false -ldflags=-s -o $(RUNTIME)/gvisor-bin/gvisor_sentry gvisor.dev/gvisor/runsc/cmd/sentry
 	go build -buildvcs=false -ldflags=-s -o $(RUNTIME)/gvisor-bin/ ./cmd/gvisor-proc-umounter ./cmd/gvisor-sentry-prewarmer
 	go build -buildvcs=false -ldflags=-s -o $(RUNTIME)/guest ./cmd/amberbox-guest

@@ -91,7 +91,4 @@ require (
 	pgregory.net/rapid v1.3.0 // indirect
 )
 
-tool (
-	gvisor.dev/gvisor/runsc
-	gvisor.dev/gvisor/runsc/cmd/sentry
-)
+tool gvisor.dev/gvisor/runsc/cmd/sentry

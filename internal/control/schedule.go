@@ -91,7 +91,8 @@ func (m *Manager) tidy() (store.Time, error) {
 	err := errors.Join(m.releaseEnded(), m.db.Write(func(tx *store.Tx) error {
 		return store.Forget(tx, now.Plus(-keepEndedSeconds), now.Plus(-replaySeconds))
 	}))
-	if m.storing.TryLock() {
+	// Until base has its name, it may be stored already and about to get it.
+	if base, _ := m.BaseImage(); base != "" && m.storing.TryLock() {
 		defer m.storing.Unlock()
 		pinned, pinErr := store.PinnedImages(m.db)
 		if pinErr == nil {

@@ -39,11 +39,6 @@ func (m *Machine) Thaw(ctx context.Context) error {
 	return m.runsc(ctx, "resume", containerName)
 }
 
-func (m *Machine) restore(ctx context.Context, checkpoint string, args ...string) error {
-	verb := []string{"restore", "--detach", "--image-path", m.host.path(checkpointsDir, checkpoint)}
-	return unrestorable(ctx, m.runsc(ctx, append(verb, args...)...))
-}
-
 func unrestorable(ctx context.Context, err error) error {
 	if err == nil || ctx.Err() != nil {
 		return err

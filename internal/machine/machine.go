@@ -36,6 +36,7 @@ type Machine struct {
 	dir    string
 	recipe Recipe
 	cgroup cgroup
+	pilot  pilot // until the guest runs
 
 	ctx      context.Context // ends when the machine dies or is closed
 	end      context.CancelCauseFunc
@@ -89,8 +90,8 @@ func (h *Host) Create(ctx context.Context, id string, recipe Recipe, ca []byte) 
 	if err != nil {
 		return nil, err
 	}
-	if err := m.runsc(ctx, "create", "--no-root-container", "--bundle", m.path(sentryDir), sentryName); err != nil {
-		return nil, err
+	if err := m.startPilot(ctx); err != nil {
+		return nil, fmt.Errorf("create sentry: %w", err)
 	}
 	if err := m.cgroup.addHeadroom(recipe.Limits.MemoryBytes); err != nil {
 		return nil, err
@@ -140,22 +141,22 @@ func (h *Host) Fresh(id string) bool {
 // recipe. It needs no root filesystem, and runs nothing of the guest.
 func (m *Machine) Prepare(ctx context.Context, checkpoint string) error {
 	if checkpoint == "" {
-		return m.runsc(ctx, "start", sentryName)
+		return m.order(ctx, "")
 	}
 	if err := m.recipe.checkCPU(); err != nil {
 		return unrestorable(ctx, err)
 	}
-	return m.restore(ctx, checkpoint, "--no-root-container", "--bundle", m.path(sentryDir), sentryName)
+	return unrestorable(ctx, m.order(ctx, m.host.path(checkpointsDir, checkpoint)))
 }
 
 // Run boots the guest on the filesystem mounted at the machine's Root, or lets
 // the prepared checkpoint's processes go on there. For those, the filesystem
 // must be as it was at the checkpoint.
-func (m *Machine) Run(ctx context.Context, checkpoint string) (err error) {
-	if checkpoint == "" {
-		err = m.runsc(ctx, "run", "--detach", "--bundle", m.dir, containerName)
-	} else {
-		err = m.restore(ctx, checkpoint, "--bundle", m.dir, containerName)
+func (m *Machine) Run(ctx context.Context, checkpoint string) error {
+	defer m.pilot.line.Close()
+	err := m.order(ctx, "")
+	if checkpoint != "" {
+		err = unrestorable(ctx, err)
 	}
 	if err == nil {
 		_, err = m.watchProcess(containerName)

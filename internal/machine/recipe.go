@@ -58,6 +58,7 @@ var runscFlags = []string{
 	"--state-engine=wire",
 	"--allow-live-tcp-migration=false", // a copy's connections to the outside fail at once
 	"--host-settings=ignore",
+	"--sandbox-creation-cpu-policy=1x", "--sandbox-lifecycle-cpu-policy=1x", // the cap never moves
 }
 
 // capabilities are those of root in the guest. Without CAP_SYS_ADMIN and

@@ -28,46 +28,48 @@ func (m *Machine) stateFile(name string) string {
 
 // runsc runs one verb of the machine's own runtime.
 func (m *Machine) runsc(ctx context.Context, verb ...string) error {
-	_ = os.Remove(m.path(errorFile))
-	cmd := exec.CommandContext(ctx, m.host.path(runtimesDir, m.recipe.Runtime, "runsc"), slices.Concat(
-		m.recipe.Flags,
-		[]string{
-			// A short path, so that the control socket fits whatever the data folder is called.
-			"--root=/proc/self/cwd/" + stateDir,
-			"--log=" + m.path(errorFile), "--log-format=json",
-			"--panic-log=" + m.path(panicFile),
-			"--gofer-network-namespace=" + m.Link.Path(),
-		},
-		verb)...)
-	// Standard streams stay /dev/null, because the guest inherits them.
-	cmd.Dir, cmd.Env = m.dir, []string{}
-	// In a session of its own, a Ctrl-C meant for the server does not cut it short.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if verb[0] == "create" {
-		// Until it has a cgroup, nothing could find a sentry that an orphaned runsc starts.
-		cmd.SysProcAttr.Pdeathsig = unix.SIGKILL
-		// The sentry inherits a descriptor table this large. Growing it once it
-		// has threads would stall it for 10 ms or more.
-		const highFD = 255
-		null, err := os.Open(os.DevNull)
-		if err != nil {
-			return err
-		}
-		defer null.Close()
-		cmd.ExtraFiles = append(make([]*os.File, highFD-3), null)
-	}
-	err := cmd.Start()
+	cmd := m.command(ctx, append(m.flags(), verb...))
+	err := m.start(cmd)
 	if err == nil {
-		_ = os.WriteFile(m.path(pidFile), []byte(strconv.Itoa(cmd.Process.Pid)), 0o600)
 		err = cmd.Wait()
 	}
 	if err != nil {
-		return fmt.Errorf("runsc %s: %w", verb[0], m.explain(ctx, err))
+		return fmt.Errorf("%s: %w", verb[0], m.explain(ctx, err))
 	}
 	return nil
 }
 
-// explain replaces a bare exit status with what runsc logged.
+func (m *Machine) flags() []string {
+	return slices.Concat(m.recipe.Flags, []string{
+		// A short path, so that the control socket fits whatever the data folder is called.
+		"--root=/proc/self/cwd/" + stateDir,
+		"--log=" + m.path(errorFile), "--log-format=json",
+		"--panic-log=" + m.path(panicFile),
+		"--gofer-network-namespace=" + m.Link.Path(),
+	})
+}
+
+func (m *Machine) command(ctx context.Context, args []string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, m.host.path(runtimesDir, m.recipe.Runtime, "runsc"), args...)
+	// Standard streams stay /dev/null, because the guest inherits them.
+	cmd.Dir, cmd.Env = m.dir, []string{}
+	// In a session of its own, a Ctrl-C meant for the server does not cut it short.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	return cmd
+}
+
+// start starts a call of runsc such that a later server can wait for it.
+func (m *Machine) start(cmd *exec.Cmd) error {
+	_ = os.Remove(m.path(errorFile)) // there is none before the first call
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	// On a full disk the call matters more than the note of it.
+	_ = os.WriteFile(m.path(pidFile), []byte(strconv.Itoa(cmd.Process.Pid)), 0o600)
+	return nil
+}
+
+// explain replaces err with what gVisor logged, if it logged anything.
 func (m *Machine) explain(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
@@ -75,15 +77,21 @@ func (m *Machine) explain(ctx context.Context, err error) error {
 	log, _ := os.ReadFile(m.path(errorFile))
 	for line := range bytes.Lines(log) {
 		var entry struct{ Msg, Level string }
-		if json.Unmarshal(line, &entry) != nil || entry.Level != "error" {
-			continue
+		if json.Unmarshal(line, &entry) == nil && entry.Level == "error" {
+			return summarize(entry.Msg)
 		}
-		if strings.Contains(entry.Msg, unix.ENOSPC.Error()) {
-			return unix.ENOSPC
-		}
-		return fmt.Errorf("%.1000s", entry.Msg)
 	}
 	return err
+}
+
+// summarize turns one of gVisor's messages, which may go on with a stack or a
+// dump of its state, into an error.
+func summarize(message string) error {
+	if strings.Contains(message, unix.ENOSPC.Error()) {
+		return unix.ENOSPC
+	}
+	first, _, _ := strings.Cut(message, "\n")
+	return fmt.Errorf("%.500s", strings.TrimSuffix(first, ":"))
 }
 
 // awaitRunsc waits for a runsc call that an earlier server left in flight.

@@ -122,6 +122,9 @@ func (in *instance) alive() bool { return in.Context().Err() == nil }
 func (p *pool) run() {
 	ctx := p.node.ctx
 	for sleep(ctx, 0, p.wake) && sleep(ctx, refillDelay, nil) {
+		if len(p.node.starts) > 0 {
+			continue // somebody waits for that start, and its end rings again
+		}
 		if more, err := p.step(ctx); err != nil && ctx.Err() == nil {
 			p.node.Log.Warn("cannot fill the pool", "error", err)
 			sleep(ctx, retryDelay, nil)

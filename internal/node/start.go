@@ -75,7 +75,7 @@ func (n *Node) Start(ctx context.Context, claim Claim, spec Spec, tenant Tenant)
 
 	select {
 	case n.starts <- struct{}{}:
-		defer func() { <-n.starts }()
+		defer func() { <-n.starts; n.pool.poke() }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}

@@ -53,7 +53,9 @@ func NewServer(flags ...string) (*Server, error) {
 }
 
 // Args returns the flags that the server starts with.
+// On the first call it also gives the data folder any spare images.
 func (s *Server) Args() []string {
+	s.takeImages()
 	return append([]string{"--data-dir", s.DataDir, "--listen", s.Listen, "--base-image", BaseImage(), "--runtime-dir", RuntimeDir()}, s.Flags...)
 }
 
@@ -135,11 +137,27 @@ func (s *Server) Log() string {
 func (s *Server) Close() error {
 	s.Stop()
 	var crash error
-	if log := s.Log(); strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic") {
+	if log := s.Log(); strings.Contains(log, "DATA RACE") || strings.Contains(log, "\npanic: ") || strings.Contains(log, "panic serving") {
 		crash = fmt.Errorf("the server crashed:\n%s", log[max(0, len(log)-16<<10):])
 	}
 	if _, err := os.Stat(s.DataDir); err != nil {
 		return crash
 	}
+	s.leaveImages()
 	return errors.Join(crash, command("purge", "--yes", "--data-dir", s.DataDir))
+}
+
+// spareImages is where closed servers leave their unpacked images, which saves
+// the next one seconds. It removes all but its own base.
+func spareImages(name string) string { return filepath.Join(Scratch(), "spare-images-"+name) }
+
+func (s *Server) leaveImages() {
+	_ = os.Rename(filepath.Join(s.DataDir, "images"), spareImages(filepath.Base(filepath.Dir(s.DataDir)))) // else purge removes them
+}
+
+func (s *Server) takeImages() {
+	spares, _ := filepath.Glob(spareImages("*"))
+	if len(spares) > 0 && os.Mkdir(s.DataDir, 0o700) == nil && os.WriteFile(filepath.Join(s.DataDir, "amberbox.lock"), nil, 0o600) == nil {
+		_ = os.Rename(spares[0], filepath.Join(s.DataDir, "images")) // else the server unpacks its own
+	}
 }

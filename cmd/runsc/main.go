@@ -1,0 +1,28 @@
+// Command runsc is gVisor's runtime, at the version that go.mod pins, with one
+// more mode: "runsc pilot" is package pilot.
+package main
+
+import (
+	"os"
+	"runtime"
+
+	"gvisor.dev/gvisor/runsc/cli/maincli"
+
+	"github.com/amberbox/amberbox/internal/pilot"
+)
+
+var isPilot = len(os.Args) > 1 && os.Args[1] == "pilot"
+
+func init() {
+	if isPilot {
+		runtime.LockOSThread() // as pilot.Main requires
+	}
+}
+
+func main() {
+	if isPilot {
+		pilot.Main(os.Args[2:])
+		return
+	}
+	maincli.Main()
+}
