@@ -92,7 +92,7 @@ var (
 		func(box apiv1.Sandbox) []string { return []string{orBlank(box.Name), box.ID} })
 	completeSnapshot = completing(
 		func(s *session) iter.Seq2[apiv1.Snapshot, error] {
-			return s.api.Snapshots(s.ctx, apiv1.SnapshotFilter{Status: []string{apiv1.SnapshotAvailable}})
+			return withoutSteps(s.api.Snapshots(s.ctx, apiv1.SnapshotFilter{Status: []string{apiv1.SnapshotAvailable}}))
 		},
 		func(snapshot apiv1.Snapshot) []string { return []string{orBlank(snapshot.Name), snapshot.ID} })
 	completeImage = completing(

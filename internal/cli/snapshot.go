@@ -14,9 +14,12 @@ func snapshotCommand() *cobra.Command {
 	return parent("snapshot", "Capture sandboxes, and manage snapshots",
 		snapshotCreateCommand(),
 		snapshotListCommand(),
+		snapshotTreeCommand(),
 		inspecting(&cobra.Command{Use: "inspect SNAPSHOT...", Short: "Print snapshots as JSON", ValidArgsFunction: completeSnapshot},
 			func(s *session, ref string) (*apiv1.Snapshot, error) { return s.api.Snapshot(s.ctx, ref) }),
 		snapshotUpdateCommand(),
+		snapshotExportCommand(),
+		snapshotImportCommand(),
 		removing(&cobra.Command{Use: "rm SNAPSHOT...", Short: "Delete snapshots; a name means its newest one", ValidArgsFunction: completeSnapshot},
 			func(s *session, ref string) error {
 				_, err := s.api.DeleteSnapshot(s.ctx, ref)
@@ -95,7 +98,7 @@ var snapshotTable = table[apiv1.Snapshot]{
 func snapshotListCommand() *cobra.Command {
 	var filter apiv1.SnapshotFilter
 	cmd := &cobra.Command{Use: "ls [SANDBOX]", Short: "List snapshots, or those of one sandbox", Args: takes(0, 1), ValidArgsFunction: firstArg(completeSandbox)}
-	all := cmd.Flags().BoolP("all", "a", false, "include deleted and expired ones")
+	all := cmd.Flags().BoolP("all", "a", false, "include deleted and expired ones, and the cached steps of builds")
 	cmd.Flags().StringVar(&filter.Name, "name", "", "only those with this `name`")
 	completedFlag(cmd, &filter.GroupID, "group", "only those in this `group`", completeGroup)
 	return listing(cmd, snapshotTable, func(s *session, args []string) iter.Seq2[apiv1.Snapshot, error] {
@@ -110,7 +113,10 @@ func snapshotListCommand() *cobra.Command {
 			}
 			filter.SandboxID = box.ID
 		}
-		return s.api.Snapshots(s.ctx, filter)
+		if *all {
+			return s.api.Snapshots(s.ctx, filter)
+		}
+		return withoutSteps(s.api.Snapshots(s.ctx, filter))
 	})
 }
 
