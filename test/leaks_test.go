@@ -34,15 +34,29 @@ func requireNoLeaks(t testing.TB, s *testbed.Server) {
 	db := openRecords(t, s)
 	defer db.Close()
 	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(20 * time.Millisecond) {
-		recorded, present := recordedHoldings(t, db), presentHoldings(t, s)
-		addPooled(t, s, recorded)
-		if maps.Equal(recorded, present) {
+		found := leaks(t, db, s)
+		if len(found) == 0 {
 			return
 		}
-		if time.Now().After(deadline) {
-			require.Equal(t, slices.Sorted(maps.Keys(recorded)), slices.Sorted(maps.Keys(present)), "what is recorded, and what the host holds")
+		require.True(t, time.Now().Before(deadline), "the host and the records differ:\n%s", strings.Join(found, "\n"))
+	}
+}
+
+// leaks describes how the host differs from the records now.
+func leaks(t testing.TB, db *store.Store, s *testbed.Server) (found []string) {
+	recorded, present := recordedHoldings(t, db), presentHoldings(t, s)
+	addPooled(t, s, recorded)
+	for entry := range present {
+		if !recorded[entry] {
+			found = append(found, "not recorded: "+entry)
 		}
 	}
+	for entry := range recorded {
+		if !present[entry] {
+			found = append(found, "recorded only: "+entry)
+		}
+	}
+	return found
 }
 
 // holdingSet has entries such as "mount mch_…".
@@ -116,7 +130,9 @@ func poolReady(t testing.TB, s *testbed.Server) int {
 	require.NoError(t, err)
 	req.Header.Set("Authorization", "Bearer "+s.Key)
 	resp, err := http.DefaultClient.Do(req)
-	require.NoError(t, err)
+	if err != nil {
+		return 0 // a server that is dead has no pool
+	}
 	defer resp.Body.Close()
 	body, err := io.ReadAll(resp.Body)
 	require.NoError(t, err)
