@@ -151,11 +151,11 @@ func (d *docker) run(id string, argv ...string) string {
 	var output strings.Builder
 	for {
 		var frame struct{ Stream, Size uint32 }
-		if err := binary.Read(reply, binary.BigEndian, &frame); errors.Is(err, io.EOF) {
+		err := binary.Read(reply, binary.BigEndian, &frame)
+		if errors.Is(err, io.EOF) {
 			return output.String()
-		} else {
-			check(err)
 		}
+		check(err)
 		must(io.CopyN(&output, reply, int64(frame.Size)))
 	}
 }

@@ -146,7 +146,12 @@ func TestDeletedImageStaysForItsSnapshots(t *testing.T) {
 	require.NoError(t, err)
 	_, err = s.DeleteSandbox(t.Context(), restored.ID)
 	require.NoError(t, err)
-	eventually(t, "the image's files are removed", func() bool { return !stored() })
+	other := imagetest.DockerArchive(t, imagetest.Image(t, v1.Config{}, imagetest.Tar(t)))
+	eventually(t, "the image's files are removed", func() bool {
+		// Deleting any image brings forward the sweep that otherwise runs once a minute.
+		require.NoError(t, s.DeleteImage(t.Context(), loadImage(t, s.Client, "other", other).ID))
+		return !stored()
+	})
 }
 
 func TestBadImageLeavesNothingBehind(t *testing.T) {
