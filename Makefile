@@ -14,6 +14,7 @@ TEST_PACKAGES := gcc libc6-dev git busybox-static musl musl-tools
 
 build:
 	go build -o bin/amberbox ./cmd/amberbox
+	go build -o bin/examples/ ./examples/...
 	@# Without the commit in them, these change only when their code does, and so does the runtime's hash.
 	go build -buildvcs=false -ldflags=-s -o $(RUNTIME)/runsc ./cmd/runsc
 	go build -buildvcs=false -ldflags=-s -o $(RUNTIME)/gvisor-bin/gvisor_sentry gvisor.dev/gvisor/runsc/cmd/sentry
@@ -28,8 +29,8 @@ $(BASE_IMAGE): internal/image/bootstrap.go | host-packages build
 	$(SUDO) bin/amberbox image bootstrap -o $@
 
 run: host-packages build
-	go build -o bin/counter ./examples/counter
-	@scripts/demo
+	@bin/amberbox run -- true </dev/null # starts the server if there is none
+	@bin/examples/counter
 
 test: host-packages build $(BASE_IMAGE)
 	@scripts/install-packages $(TEST_PACKAGES)
