@@ -42,8 +42,8 @@ type CreateAccount struct {
 
 // UpdateAccount changes the fields that it names.
 type UpdateAccount struct {
-	Name *string `json:"name,omitempty" minLength:"1" maxLength:"128"`
-	Plan *string `json:"plan,omitempty"`
+	Name *string `json:"name,omitzero" minLength:"1" maxLength:"128"`
+	Plan *string `json:"plan,omitzero"`
 }
 
 // AddCredit changes a balance. A negative amount takes credit back.
@@ -88,7 +88,7 @@ type Key struct {
 type CreateKey struct {
 	Name     string `json:"name,omitempty" maxLength:"128"`
 	GroupID  string `json:"group_id,omitempty"`
-	ReadOnly bool   `json:"read_only,omitempty"`
+	ReadOnly bool   `json:"read_only,omitzero"`
 }
 
 // Group bounds the sandboxes in it.
@@ -106,8 +106,8 @@ type Group struct {
 
 // GroupFields are the settings of a group. In an update, those left out are kept.
 type GroupFields struct {
-	Name                 *string     `json:"name,omitempty" minLength:"1" maxLength:"128"`
-	ConcurrencyLimit     *int64      `json:"concurrency_limit,omitempty" minimum:"0"`
+	Name                 *string     `json:"name,omitzero" minLength:"1" maxLength:"128"`
+	ConcurrencyLimit     *int64      `json:"concurrency_limit,omitzero" minimum:"0"`
 	NetworkCeiling       PolicyField `json:"network_ceiling,omitzero" doc:"Traffic must pass both this and the sandbox's policy. Null removes it."`
 	DefaultNetworkPolicy PolicyField `json:"default_network_policy,omitzero" doc:"Replaces allow_all as the default. Null removes it."`
 	OpenCIDRs            []string    `json:"open_cidrs,omitzero" maxItems:"1000" doc:"Admin only: special ranges that its sandboxes may reach where their policy allows."`

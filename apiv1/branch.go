@@ -2,7 +2,7 @@ package apiv1
 
 // Fork copies a sandbox, processes included. Give Count or Each.
 type Fork struct {
-	Count int    `json:"count,omitempty" minimum:"1" maximum:"100" doc:"Default 1."`
+	Count int    `json:"count,omitzero" minimum:"1" maximum:"100" doc:"Default 1."`
 	Each  []Copy `json:"each,omitzero" minItems:"1" maxItems:"100" doc:"One entry for each copy."`
 	Overrides
 }
@@ -17,6 +17,6 @@ type Copy struct {
 // Rollback returns a sandbox to a snapshot's state. Its id, URLs and settings stay.
 type Rollback struct {
 	SnapshotID    string         `json:"snapshot_id" minLength:"1" doc:"An id or name: one of the sandbox's own snapshots, or its ancestors'."`
-	NetworkPolicy *NetworkPolicy `json:"network_policy,omitempty" doc:"Required if the present policy is wider than the snapshot's."`
-	Processes     *bool          `json:"processes,omitempty" doc:"False takes only the snapshot's disk."`
+	NetworkPolicy *NetworkPolicy `json:"network_policy,omitzero" doc:"Required if the present policy is wider than the snapshot's."`
+	Processes     *bool          `json:"processes,omitzero" doc:"False takes only the snapshot's disk."`
 }

@@ -10,10 +10,10 @@ type Exec struct {
 	Env        map[string]string `json:"env,omitempty"`
 	User       string            `json:"user,omitempty" doc:"name, uid, name:group or uid:gid. Default: the image's user."`
 	Stdin      string            `json:"stdin,omitempty"`
-	OpenStdin  bool              `json:"open_stdin,omitempty" doc:"Keeps stdin open for later writes."`
-	TimeoutMS  *int64            `json:"timeout_ms,omitempty" minimum:"0" maximum:"3153600000000" doc:"Running time; 0 for none. Default 600000, or none in the background."`
+	OpenStdin  bool              `json:"open_stdin,omitzero" doc:"Keeps stdin open for later writes."`
+	TimeoutMS  *int64            `json:"timeout_ms,omitzero" minimum:"0" maximum:"3153600000000" doc:"Running time; 0 for none. Default 600000, or none in the background."`
 	Encoding   string            `json:"encoding,omitempty" enum:"utf8,base64" doc:"Of stdin and the output. Default utf8."`
-	Background bool              `json:"background,omitempty" doc:"Returns as soon as the command has started."`
+	Background bool              `json:"background,omitzero" doc:"Returns as soon as the command has started."`
 }
 
 // The values of Execution.Status.

@@ -34,7 +34,7 @@ type File struct {
 	ID     string `json:"id" doc:"The absolute path."`
 	Path   string `json:"path"`
 	Entry
-	Content  *string `json:"content,omitempty"`
+	Content  *string `json:"content,omitzero"`
 	Encoding string  `json:"encoding,omitempty" enum:"utf8,base64"`
 	Entries  []Entry `json:"entries,omitzero"`
 }

@@ -88,7 +88,7 @@ type Event struct {
 	SandboxID string    `json:"sandbox_id"`
 	Type      string    `json:"type"`
 	Message   string    `json:"message"`
-	Egress    *Egress   `json:"egress,omitempty"`
+	Egress    *Egress   `json:"egress,omitzero"`
 	Count     int64     `json:"count" doc:"Equal egress verdicts share one event."`
 	CreatedAt time.Time `json:"created_at"`
 	LastAt    time.Time `json:"last_at"`
@@ -99,7 +99,7 @@ type Egress struct {
 	Protocol string `json:"protocol" enum:"dns,https,http,tcp,udp"`
 	Host     string `json:"host,omitempty"`
 	Address  string `json:"address,omitempty"`
-	Port     int    `json:"port,omitempty"`
+	Port     int    `json:"port,omitzero"`
 	Allowed  bool   `json:"allowed"`
 	Reason   string `json:"reason,omitempty" doc:"Why it was refused."`
 }

@@ -71,13 +71,13 @@ type Sandbox struct {
 // Restrictions are the settings that a create, a fork and an update may give.
 // What is left out is inherited, kept or defaulted.
 type Restrictions struct {
-	NetworkPolicy      *NetworkPolicy `json:"network_policy,omitempty"`
-	TimeoutSeconds     *int64         `json:"timeout_seconds,omitempty" minimum:"0" maximum:"3153600000" doc:"Continuous runtime; 0 disables. Default 86400."`
-	TimeoutMinutes     *int64         `json:"timeout_minutes,omitempty" minimum:"0" maximum:"52560000" doc:"timeout_seconds in minutes."`
-	OnTimeout          *string        `json:"on_timeout,omitempty" enum:"terminate,suspend"`
-	IdleTimeoutSeconds *int64         `json:"idle_timeout_seconds,omitempty" minimum:"0" maximum:"3153600000" doc:"Suspends after this long without activity; 0 disables. Default 900."`
-	AutoResume         *bool          `json:"auto_resume,omitempty" doc:"Whether activity resumes it. Default true."`
-	RetentionSeconds   *int64         `json:"retention_seconds,omitempty" minimum:"0" maximum:"3153600000" doc:"How long it can be resumed after a suspension; 0 for ever. Default 30 days."`
+	NetworkPolicy      *NetworkPolicy `json:"network_policy,omitzero"`
+	TimeoutSeconds     *int64         `json:"timeout_seconds,omitzero" minimum:"0" maximum:"3153600000" doc:"Continuous runtime; 0 disables. Default 86400."`
+	TimeoutMinutes     *int64         `json:"timeout_minutes,omitzero" minimum:"0" maximum:"52560000" doc:"timeout_seconds in minutes."`
+	OnTimeout          *string        `json:"on_timeout,omitzero" enum:"terminate,suspend"`
+	IdleTimeoutSeconds *int64         `json:"idle_timeout_seconds,omitzero" minimum:"0" maximum:"3153600000" doc:"Suspends after this long without activity; 0 disables. Default 900."`
+	AutoResume         *bool          `json:"auto_resume,omitzero" doc:"Whether activity resumes it. Default true."`
+	RetentionSeconds   *int64         `json:"retention_seconds,omitzero" minimum:"0" maximum:"3153600000" doc:"How long it can be resumed after a suspension; 0 for ever. Default 30 days."`
 }
 
 // Overrides are the fields that a create and a fork share.
@@ -88,10 +88,10 @@ type Overrides struct {
 	// Secrets tells nil (left out) from empty (none).
 	Secrets []string `json:"secrets,omitzero" maxItems:"100" doc:"Names of group secrets that the gateway may add to requests."`
 	Restrictions
-	StartCommand *string   `json:"start_command,omitempty" maxLength:"65536" doc:"Run in the background at each boot from disk."`
-	Defaults     *Defaults `json:"defaults,omitempty" doc:"Replaces the inherited defaults."`
-	InheritEnv   *bool     `json:"inherit_env,omitempty" doc:"Adds the source's env. Default false for a restore, true for a fork."`
-	Processes    *bool     `json:"processes,omitempty" doc:"False takes only the source's disk."`
+	StartCommand *string   `json:"start_command,omitzero" maxLength:"65536" doc:"Run in the background at each boot from disk."`
+	Defaults     *Defaults `json:"defaults,omitzero" doc:"Replaces the inherited defaults."`
+	InheritEnv   *bool     `json:"inherit_env,omitzero" doc:"Adds the source's env. Default false for a restore, true for a fork."`
+	Processes    *bool     `json:"processes,omitzero" doc:"False takes only the source's disk."`
 }
 
 // CreateSandbox starts a sandbox from an image or a snapshot.
@@ -105,18 +105,18 @@ type CreateSandbox struct {
 
 // UpdateSandbox changes the fields that it names.
 type UpdateSandbox struct {
-	Name     *string            `json:"name,omitempty" maxLength:"128"`
+	Name     *string            `json:"name,omitzero" maxLength:"128"`
 	Metadata map[string]string  `json:"metadata,omitzero" doc:"Replaces the metadata."`
 	Env      map[string]*string `json:"env,omitempty" doc:"Merged; null removes a key."`
 	Secrets  []string           `json:"secrets,omitzero" maxItems:"100"`
-	Defaults *Defaults          `json:"defaults,omitempty" doc:"Replaces the defaults."`
+	Defaults *Defaults          `json:"defaults,omitzero" doc:"Replaces the defaults."`
 	Restrictions
 }
 
 // ExtendSandbox moves the runtime limit of the present run.
 type ExtendSandbox struct {
-	AdditionalSeconds int64 `json:"additional_seconds,omitempty" minimum:"1" maximum:"3153600000"`
-	AdditionalMinutes int64 `json:"additional_minutes,omitempty" minimum:"1" maximum:"52560000"`
+	AdditionalSeconds int64 `json:"additional_seconds,omitzero" minimum:"1" maximum:"3153600000"`
+	AdditionalMinutes int64 `json:"additional_minutes,omitzero" minimum:"1" maximum:"52560000"`
 }
 
 // SandboxFilter narrows a list of sandboxes.

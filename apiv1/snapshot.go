@@ -20,7 +20,7 @@ const (
 type Snapshot struct {
 	Object    string  `json:"object" enum:"snapshot"`
 	ID        string  `json:"id"`
-	SandboxID string  `json:"sandbox_id"`
+	SandboxID string  `json:"sandbox_id" doc:"Empty if it was imported."`
 	GroupID   string  `json:"group_id"`
 	ParentID  *string `json:"parent_id" doc:"The snapshot that the sandbox last came from or was captured in."`
 	Name      *string `json:"name"`
@@ -35,7 +35,7 @@ type Snapshot struct {
 	ExpiresAt   *time.Time `json:"expires_at"`
 	DeletedAt   *time.Time `json:"deleted_at"`
 
-	ImageDefaults *Defaults `json:"image_defaults,omitempty" doc:"Its image's user, folder and env. Given when one available snapshot is read."`
+	ImageDefaults *Defaults `json:"image_defaults,omitzero" doc:"Its image's user, folder and env. Given when one available snapshot is read."`
 }
 
 // CreateSnapshot captures a sandbox.
@@ -47,7 +47,7 @@ type CreateSnapshot struct {
 
 // UpdateSnapshot changes the fields that it names.
 type UpdateSnapshot struct {
-	Name      *string `json:"name,omitempty" maxLength:"128"`
+	Name      *string `json:"name,omitzero" maxLength:"128"`
 	ExpiresAt Expiry  `json:"expires_at,omitzero"`
 }
 
@@ -57,4 +57,12 @@ type SnapshotFilter struct {
 	SandboxID string   `query:"sandbox_id"`
 	GroupID   string   `query:"group_id"`
 	Name      string   `query:"name"`
+}
+
+// ImportSnapshot says what to make of an exported snapshot.
+type ImportSnapshot struct {
+	Name      string `query:"name" maxLength:"128"`
+	GroupID   string `query:"group_id"`
+	Size      string `query:"size" doc:"Replaces the size that the archive names."`
+	Processes string `query:"processes" enum:"true,false" doc:"false takes only the disk of a runtime snapshot."`
 }

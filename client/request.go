@@ -3,7 +3,6 @@ package client
 import (
 	"bytes"
 	"context"
-	jsonv1 "encoding/json"
 	"encoding/json/v2"
 	"fmt"
 	"io"
@@ -70,7 +69,7 @@ func queryOf(filter any) url.Values {
 func (c *Client) send(ctx context.Context, r request) (*http.Response, error) {
 	if r.json != nil {
 		// Unlike encoding/json, this refuses a string that is not UTF-8 instead of altering it.
-		data, err := json.Marshal(r.json, jsonv1.OmitEmptyWithLegacySemantics(true), json.Deterministic(true))
+		data, err := json.Marshal(r.json, json.Deterministic(true))
 		if err != nil {
 			return nil, fmt.Errorf("encode the request: %w", err)
 		}

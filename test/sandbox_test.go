@@ -32,6 +32,7 @@ func TestSandboxFromCreateToDelete(t *testing.T) {
 	}
 	b := adopt(t, s.Client, &apiv1.Sandbox{ID: id})
 	assert.Equal(t, id+"\n", b.sh("cat /run/amberbox/id"))
+	assert.Equal(t, "amberbox\n", b.sh("sudo hostname 2>&1"))
 	assert.Contains(t, b.sh("dmesg || sudo dmesg"), "gVisor")
 
 	_, err := s.UpdateSandbox(t.Context(), id, apiv1.UpdateSandbox{Name: new("renamed"), Env: map[string]*string{"A": new("1"), "B": new("2")}})

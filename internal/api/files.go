@@ -124,14 +124,8 @@ func (d *door) readFile(ctx context.Context, c control.Caller, in *struct {
 		default:
 			file, err = readInline(ctx, use.Guest, in.Path, in.Encoding)
 		}
-		return answer(w, fileReply{file, file.Content}, err)
+		return answer(w, file, err)
 	}), nil
-}
-
-// fileReply keeps the content of an empty file, which omitempty would drop.
-type fileReply struct {
-	apiv1.File
-	Content *string `json:"content,omitzero"`
 }
 
 // sendDownload answers with what open gives. If that breaks off, so does the

@@ -101,8 +101,9 @@ func (in *input) open(pipe *os.File, first []byte, keepOpen bool) {
 func (in *input) write(r io.Reader, thenClose bool) error {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	// An empty write tells whether the pipe is open, even if r is empty.
-	if _, err := in.pipe.Write(nil); err != nil {
+	// An empty write tells whether the pipe is open, even if r is empty. gVisor
+	// answers it with EAGAIN if the pipe is full.
+	if _, err := in.pipe.Write(nil); err != nil && !errors.Is(err, syscall.EAGAIN) {
 		return errStdinClosed
 	}
 	_, err := wire.Copy(in.pipe, r)

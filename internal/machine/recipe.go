@@ -130,7 +130,8 @@ func (r Recipe) sentrySpec(netns string, group cgroup) specs.Spec {
 	// Each guest process is a host process with a few threads.
 	hostTasks := int64(r.Limits.Processes*(r.Limits.CPUs+2) + 1024)
 	return specs.Spec{
-		Version: r.Container.Version,
+		Version:  r.Container.Version,
+		Hostname: r.Container.Hostname,
 		Annotations: map[string]string{
 			"io.kubernetes.cri.container-type": "sandbox",
 			"io.kubernetes.cri.container-name": sentryName,
