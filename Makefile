@@ -24,7 +24,7 @@ build:
 host-packages:
 	@scripts/install-packages $(HOST_PACKAGES)
 
-$(BASE_IMAGE): internal/image/bootstrap.go | host-packages build
+$(BASE_IMAGE): internal/image/bootstrap.go internal/image/base.sh | host-packages build
 	@mkdir -p .cache
 	$(SUDO) bin/amberbox image bootstrap -o $@
 

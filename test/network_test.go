@@ -414,6 +414,7 @@ func (n internet) shutOut(t *testing.T, h *testnet.Host) func(after string) {
 
 func (n internet) testTightenedPolicyHolds(t *testing.T) {
 	s, b := n.besiege(t, (*siege).everything)
+	openSnapshots := []*apiv1.Snapshot{b.snapshot(apiv1.KindRuntime), b.snapshot(apiv1.KindFilesystem)}
 	b.setPolicy(s.beaconOnly())
 	s.awaitRound(b) // by now the target has read what was already on its way
 	quiet := n.shutOut(t, s.target)
@@ -448,6 +449,15 @@ func (n internet) testTightenedPolicyHolds(t *testing.T) {
 		restored := b.restore(b.snapshot(kind), apiv1.Overrides{})
 		holds(restored, "a "+kind+" restore")
 		restored.discard()
+	}
+
+	forked := b.fork(apiv1.Fork{})[0]
+	holds(forked, "a fork")
+	forked.discard()
+
+	for _, open := range openSnapshots {
+		b.rollBack(apiv1.Rollback{SnapshotID: open.ID})
+		holds(b, "a rollback to a "+open.Kind+" snapshot from before the tightening")
 	}
 }
 
