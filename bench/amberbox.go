@@ -49,7 +49,7 @@ func (a *amberbox) seed(n int) *amberbox {
 	a.seeded = []string{original}
 	err := db.Write(func(tx *store.Tx) error {
 		for range n - 1 {
-			record.ID, record.Disk, record.Checkpoint = ids.New("sbx"), ids.New("dsk"), ids.New("ckp")
+			record.ID, record.Seq, record.Disk, record.Checkpoint = ids.New("sbx"), 0, ids.New("dsk"), ids.New("ckp")
 			a.seeded = append(a.seeded, record.ID)
 			if err := store.Sandboxes.Insert(tx, &record); err != nil {
 				return err

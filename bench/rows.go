@@ -16,6 +16,13 @@ func rows() []row {
 		restoreExec = "`runsc restore` + `exec`"
 		veth        = "gVisor on a veth"
 	)
+	large, small := workspaceOf(10*gib), workspaceOf(10*mib)
+	bySize := func(name string, work branching) row {
+		return row{
+			name: name + " with 10 GiB on disk", ours: branchOn(large, work),
+			peerName: "with 10 MiB", peer: branchOn(small, work), target: faster(1 / 1.5),
+		}
+	}
 	return []row{
 		besideDocker("Create + first command, from the pool", "create, start, exec", createAndRun, faster(10)),
 		{
@@ -33,6 +40,13 @@ func rows() []row {
 		{name: "Runtime restore + first command, 64 MiB heap", ours: restoreRuntime, peerName: restoreExec, peer: bareRestoreAndRun},
 		{name: "Resume + first command, 64 MiB heap", ours: resume, peerName: restoreExec, peer: bareRestoreAndRun},
 		{name: "Resume + first command, beside a restore alone", ours: resume, peerName: restore, peer: bareRestore, target: faster(1)},
+
+		{name: "20 forks, 64 MiB heap", ours: forkMany, peerName: "20 × " + restore, peer: bareRestoreMany, target: faster(2)},
+		{name: "Disk added by 20 forks of 1 GiB", unit: "%", ours: forkDiskUse, target: under(5)},
+		bySize("Snapshot", timeSnapshot),
+		bySize("Restore", timeRestore),
+		bySize("Rollback", timeRollback),
+		bySize("Fork", timeFork),
 
 		besideDocker("Upload of 1 GiB", "archive API", upload, nil),
 		besideDocker("Download of 1 GiB", "archive API", download, nil),

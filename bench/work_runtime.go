@@ -89,14 +89,22 @@ func bareRestore(r *rig) samples { return bareRestoreThen(r, func(runner, string
 
 func bareRestoreAndRun(r *rig) samples { return bareRestoreThen(r, command) }
 
-func bareRestoreThen(r *rig, next func(p runner, id string)) samples {
-	g, dir := r.gvisor(), r.folder("checkpoint")
+// checkpointWithHeap returns a function that restores heapScript.
+func (g *gvisor) checkpointWithHeap() (restore func() (id string)) {
+	dir := g.rig.folder("checkpoint")
 	id, bundle := g.startWithHeap()
 	g.checkpoint(id, dir)
 	g.remove(id)
+	return func() string { return g.start(bundle, "restore", "--image-path", dir) }
+}
+
+func bareRestoreThen(r *rig, next func(p runner, id string)) samples {
+	g := r.gvisor()
+	restore := g.checkpointWithHeap()
 	return repeat(r.scale(runtimeSamples), func() float64 {
+		var id string
 		took := timed(func() {
-			id = g.start(bundle, "restore", "--image-path", dir)
+			id = restore()
 			next(g, id)
 		})
 		awaitHeap(g, id)
