@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/amberbox/amberbox/apiv1"
+	"github.com/amberbox/amberbox/internal/archive"
 	"github.com/amberbox/amberbox/internal/fault"
 )
 
@@ -307,7 +308,7 @@ func (u *unpacker) setAttributes(base string, header *tar.Header) error {
 	}
 	hostPath := u.hostPath(path.Join(u.parent.resolved, base))
 	for key, value := range header.PAXRecords {
-		if name, ok := strings.CutPrefix(key, xattrPrefix); ok && keepsXattr(name) {
+		if name, ok := strings.CutPrefix(key, xattrPrefix); ok && archive.KeepsXattr(name) {
 			// Links and FIFOs take no attributes, nor do some filesystems.
 			err := unix.Lsetxattr(hostPath, name, []byte(value), 0)
 			if err != nil && !errors.Is(err, unix.EPERM) && !errors.Is(err, unix.ENOTSUP) {
@@ -317,10 +318,4 @@ func (u *unpacker) setAttributes(base string, header *tar.Header) error {
 	}
 	modTime := unix.Timespec{Sec: header.ModTime.Unix(), Nsec: int64(header.ModTime.Nanosecond())}
 	return unix.UtimesNanoAt(unix.AT_FDCWD, hostPath, []unix.Timespec{modTime, modTime}, unix.AT_SYMLINK_NOFOLLOW)
-}
-
-// keepsXattr admits the attributes that mean something to the guest, and none
-// that would steer the host's overlayfs or security modules.
-func keepsXattr(name string) bool {
-	return name == "security.capability" || strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, "user.overlay.")
 }

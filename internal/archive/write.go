@@ -1,0 +1,74 @@
+package archive
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/json/v2"
+	"io"
+
+	"github.com/klauspost/compress/zstd"
+)
+
+// Write writes a stream to w, with the trees that trees encodes. After an
+// error, what has been written has no checksum and no Reader accepts it.
+func Write(w io.Writer, m Manifest, trees func(*Encoder) error) error {
+	if _, err := io.WriteString(w, magic+version+"\n"); err != nil {
+		return err
+	}
+	// Without concurrency the compressor has no goroutine that could write to w later.
+	compressed, err := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(windowBytes), zstd.WithEncoderConcurrency(1))
+	if err != nil {
+		return err
+	}
+	sum := sha256.New()
+	e := NewEncoder(io.MultiWriter(compressed, sum))
+	if err := e.record(m); err != nil {
+		return err
+	}
+	if err := trees(e); err != nil {
+		return err
+	}
+	if _, err := compressed.Write(sum.Sum(nil)); err != nil {
+		return err
+	}
+	return compressed.Close()
+}
+
+// Encoder writes the entries of trees. It checks nothing.
+type Encoder struct {
+	w io.Writer
+}
+
+// NewEncoder returns an encoder that writes to w, uncompressed.
+func NewEncoder(w io.Writer) *Encoder { return &Encoder{w} }
+
+// Entry writes an entry.
+func (e *Encoder) Entry(entry Entry) error { return e.record(entry) }
+
+// piece is what precedes a piece of content.
+type piece struct {
+	Offset int64
+	Length uint32
+}
+
+// Piece writes content of the last File, beyond what is written of it already.
+// What no piece covers is a hole. An empty piece ends the file.
+func (e *Encoder) Piece(offset int64, data []byte) error {
+	return e.framed(piece{offset, uint32(len(data))}, data)
+}
+
+func (e *Encoder) record(v any) error {
+	data, err := json.Marshal(v, json.Deterministic(true))
+	if err != nil {
+		return err
+	}
+	return e.framed(uint32(len(data)), data)
+}
+
+func (e *Encoder) framed(header any, data []byte) error {
+	if err := binary.Write(e.w, binary.BigEndian, header); err != nil {
+		return err
+	}
+	_, err := e.w.Write(data)
+	return err
+}
