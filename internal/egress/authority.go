@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/amberbox/amberbox/internal/durable"
+	"github.com/amberbox/amberbox/internal/wire"
 )
 
 const (
@@ -56,7 +57,7 @@ func openAuthority(dir string) (*authority, error) {
 // newRoot returns a new CA's certificate and key as PEM.
 func newRoot() ([]byte, error) {
 	root, err := issue(&x509.Certificate{
-		Subject:               pkix.Name{Organization: []string{"Amberbox"}, CommonName: "Amberbox gateway CA " + rand.Text()[:8]},
+		Subject:               pkix.Name{Organization: []string{"Amberbox"}, CommonName: wire.CAName + rand.Text()[:8]},
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
 		BasicConstraintsValid: true,
 		IsCA:                  true,

@@ -78,6 +78,7 @@ func trustGateway() (env []string, err error) {
 	if err != nil || len(ca) == 0 {
 		return nil, err
 	}
+	trusted.ca = ca
 	env = []string{"NODE_EXTRA_CA_CERTS=" + caFile}
 	if exists(caSources) {
 		err = editConfig(caSources+"/amberbox.crt", func([]byte) []byte { return ca })
@@ -90,12 +91,7 @@ func trustGateway() (env []string, err error) {
 	for _, name := range []string{"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT"} {
 		env = append(env, name+"="+caBundles[i])
 	}
-	return env, errors.Join(err, editConfig(caBundles[i], func(bundle []byte) []byte {
-		if bytes.Contains(bundle, ca) {
-			return bundle
-		}
-		return appendLines(bundle, ca)
-	}))
+	return env, errors.Join(err, editConfig(caBundles[i], func(bundle []byte) []byte { return withAuthority(bundle, ca) }))
 }
 
 func exists(path string) bool {

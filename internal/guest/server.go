@@ -116,6 +116,9 @@ func (s *server) accepts(token []byte) bool {
 		return false
 	}
 	fresh = bytes.TrimSpace(fresh)
+	if last := s.token.Load(); last != nil && !bytes.Equal(*last, fresh) {
+		renewTrust() // before the host's first call is answered
+	}
 	s.token.Store(&fresh)
 	return matches(&fresh)
 }

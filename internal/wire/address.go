@@ -16,6 +16,9 @@ const (
 	CAFile    = "ca.crt" // the authority under which the gateway ends TLS
 )
 
+// CAName starts the common name of the authority of every server's gateway.
+const CAName = "Amberbox gateway CA "
+
 // The two ends of every sandbox's link. They lie in the range that RFC 7335
 // reserves for use within one host, so they shadow no real address.
 var (
