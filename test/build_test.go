@@ -66,7 +66,7 @@ func TestBuild(t *testing.T) {
 ARG VERSION=1
 ENV PATH=/app/bin:$PATH MODE=v$VERSION
 WORKDIR /app
-RUN echo "step by $(id -un)" && head -c9 /dev/urandom | base64 > first && echo old > a.txt
+RUN echo "step by $(id -un)" && head -c9 /dev/urandom | base64 > first && echo old > a.txt && ln -s /tmp shared
 COPY . .
 COPY --chown=user --chmod=750 tool bin/
 USER root
@@ -75,12 +75,12 @@ RUN <<END
 open("by-python", "w").write("python\n")
 END
 `
-	u := cliTenant(t).writing(map[string]string{"a.txt": "one\n", "tool": "#!/bin/sh\necho tool $MODE", "keys/id": "", ".dockerignore": "keys\r\n"})
+	u := cliTenant(t).writing(map[string]string{"a.txt": "one\n", "tool": "#!/bin/sh\necho tool $MODE", "keys/id": "", "shared/deep/b": "linked\n", ".dockerignore": "keys\r\n"})
 	require.NoError(t, os.Symlink("/etc/hostname", filepath.Join(u.home, "link")))
 	progress := u.build(dockerfile, "--name", "app", "--build-arg", "VERSION=2", "--network", "deny_all", "--idle-timeout", "2m", "--size", "tiny")
 	assert.Contains(t, progress, "step by user\n")
-	assert.Equal(t, "root /app\ntool v2\none\npython\n/etc/hostname\n. user 755\na.txt root 644\nbin/tool user 750",
-		u.ok("run", "--from", "app", "sh", "-ec", `echo "$(id -un) $PWD$VERSION"; tool; cat a.txt by-python; readlink link; [ ! -e keys ]; stat -c '%n %U %a' . a.txt bin/tool`))
+	assert.Equal(t, "root /app\ntool v2\none\nlinked\npython\n/etc/hostname\n. user 755\na.txt root 644\nbin/tool user 750",
+		u.ok("run", "--from", "app", "sh", "-ec", `echo "$(id -un) $PWD$VERSION"; tool; cat a.txt /tmp/deep/b by-python; readlink link; [ ! -e keys ]; stat -c '%n %U %a' . a.txt bin/tool`))
 	first := u.snapshotNamed("app")
 	assert.Nil(t, first.ExpiresAt)
 	assert.Equal(t, "filesystem tiny deny_all 86400 120 2592000",

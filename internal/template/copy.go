@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"path"
 	"slices"
 	"strconv"
@@ -81,9 +82,40 @@ func (c *copying) apply(ctx context.Context, b *builder, sandboxID string) error
 	if err != nil || dir == "" {
 		return err
 	}
-	if err := makeWay(ctx, b.api, sandboxID, dir, entries); err != nil {
+	links, err := makeWay(ctx, b.api, sandboxID, dir, entries)
+	if err != nil {
 		return err
 	}
+	parts := divide(entries, links)
+	for _, top := range slices.Sorted(maps.Keys(parts)) {
+		if err := upload(ctx, b.api, sandboxID, path.Join(dir, top), parts[top]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// divide gives each folder that lands on one of links a part of its own, since
+// an upload follows an absolute symlink only at its top. The rest is under "".
+func divide(entries []entry, links map[string]bool) map[string][]entry {
+	parts := map[string][]entry{"": nil}
+	tops := map[string]string{} // of each folder
+	for _, e := range entries {
+		if e.Type == tar.TypeDir && links[e.Name] {
+			tops[e.Name] = e.Name + "/"
+			continue
+		}
+		top := tops[path.Dir(e.Name)]
+		if e.Type == tar.TypeDir {
+			tops[e.Name] = top
+		}
+		e.Name = strings.TrimPrefix(e.Name, top)
+		parts[top] = append(parts[top], e)
+	}
+	return parts
+}
+
+func upload(ctx context.Context, api *client.Client, sandboxID, dir string, entries []entry) error {
 	archive, w := io.Pipe()
 	packed := make(chan error, 1)
 	go func() {
@@ -91,7 +123,7 @@ func (c *copying) apply(ctx context.Context, b *builder, sandboxID string) error
 		packed <- err
 		w.CloseWithError(err)
 	}()
-	_, err = b.api.UploadTar(ctx, sandboxID, dir, archive)
+	_, err := api.UploadTar(ctx, sandboxID, dir, archive)
 	archive.Close()
 	if packErr := <-packed; packErr != nil && !errors.Is(packErr, io.ErrClosedPipe) {
 		return packErr
@@ -129,29 +161,33 @@ func (c *copying) place(destIsFolder func() (bool, error)) (dir string, entries 
 }
 
 // makeWay removes the files that entries will replace, since an upload would
-// keep their owners. It lists only the folders that are there already.
-func makeWay(ctx context.Context, api *client.Client, sandboxID, dir string, entries []entry) error {
+// keep their owners, and returns the names of those that land on a symlink. It
+// lists only the folders that are there already.
+func makeWay(ctx context.Context, api *client.Client, sandboxID, dir string, entries []entry) (links map[string]bool, _ error) {
 	types := map[string]string{".": apiv1.TypeDirectory}
-	listed := map[string]bool{}
+	listed, links := map[string]bool{}, map[string]bool{}
 	for _, e := range entries {
 		if parent := path.Dir(e.Name); types[parent] != "" && !listed[parent] {
 			listed[parent] = true
 			present, err := api.ReadDir(ctx, sandboxID, path.Join(dir, parent), false)
 			if err != nil && !isAbsent(err) {
-				return err
+				return nil, err
 			}
 			for _, p := range present {
 				types[path.Join(parent, p.Name)] = p.Type
 			}
 		}
-		if e.Type == tar.TypeReg && types[e.Name] != "" && types[e.Name] != apiv1.TypeDirectory {
+		switch there := types[e.Name]; {
+		case e.Type == tar.TypeReg && there != "" && there != apiv1.TypeDirectory:
 			delete(types, e.Name)
 			if err := api.Remove(ctx, sandboxID, path.Join(dir, e.Name), false); err != nil {
-				return err
+				return nil, err
 			}
+		case there == apiv1.TypeSymlink:
+			links[e.Name] = true
 		}
 	}
-	return nil
+	return links, nil
 }
 
 // pack writes a tar. It fails if a file is no longer what its key stands for.

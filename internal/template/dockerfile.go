@@ -68,6 +68,9 @@ func (l line) blame(err error) error {
 func Parse(text string) (*Dockerfile, error) {
 	result, err := parser.Parse(strings.NewReader(withUnixLineEnds(text)))
 	if located, ok := errors.AsType[*parser.LocationError](err); ok && len(located.Locations) > 0 && len(located.Locations[0]) > 0 {
+		if strings.Contains(err.Error(), "unterminated heredoc") {
+			err = fmt.Errorf("%w; its end word must be alone on a line, with no space before or after it", err)
+		}
 		return nil, fmt.Errorf("line %d: %w", max(located.Locations[0][0].Start.Line, 1), err)
 	} else if err != nil {
 		return nil, err

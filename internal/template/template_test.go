@@ -85,7 +85,7 @@ func TestRefusals(t *testing.T) {
 		"RUN true":                       "line 1: RUN comes before FROM",
 		"FROM $UNSET":                    "line 1: FROM names nothing",
 		"FROM scratch":                   "FROM scratch is not supported",
-		"FROM a\nRUN <<END\ntrue":        "line 2: unterminated heredoc",
+		"FROM a\nRUN <<END\ntrue":        "line 2: unterminated heredoc; its end word",
 		"FROM a\nRUN":                    "line 2: RUN has no command",
 		"FROM a\nUSER $UNSET":            "line 2: $UNSET is empty",
 		"FROM a\nENV A=${B":              "line 2: failed to process",
