@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -32,7 +33,7 @@ func CheckCgroups() error {
 	var errs []error
 	for _, controller := range []string{"cpu", "memory", "pids"} {
 		if _, err := os.Stat(cgroup("").file(controller, "cgroup.procs")); err != nil ||
-			cgroupV2() && !strings.Contains(string(enabled), controller) {
+			cgroupV2() && !slices.Contains(strings.Fields(string(enabled)), controller) {
 			errs = append(errs, fmt.Errorf("no %s controller under %s", controller, cgroupRoot))
 		}
 	}

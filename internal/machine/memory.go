@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -12,6 +13,9 @@ import (
 // memoryHeadroom lies between a machine's memory cap and the limit at which
 // the host kills all of it. It gives the guest time to kill one process.
 const memoryHeadroom = 512 << 20
+
+// memoryStep is the growth that shows that a process is taking more memory.
+const memoryStep = 32 << 20
 
 // addHeadroom lifts the hard limit once the sentry has read the cap from it,
 // and keeps the machine out of swap.
@@ -79,20 +83,53 @@ func (c cgroup) memoryAlarm(limit int64) (*os.File, error) {
 	return alarm, nil
 }
 
-// WatchMemory calls relieve each time that it finds the machine above its
-// memory cap, until the machine is closed or dies. It sleeps while the
+// WatchMemory has kill end one process at a time while the machine is above
+// its memory cap, until the machine is closed or dies. It sleeps while the
 // machine is below.
-func (m *Machine) WatchMemory(relieve func()) error {
+func (m *Machine) WatchMemory(kill func()) error {
 	limit := m.recipe.Limits.MemoryBytes
 	alarm, err := m.cgroup.memoryAlarm(limit)
 	if err != nil {
 		return err
 	}
+	tolerated := limit
 	return m.watch(alarm, func(fd uintptr) bool {
 		_, _ = unix.Read(int(fd), make([]byte, 8))
-		if used, err := m.cgroup.memory(); err == nil && used > limit {
-			relieve()
+		used, _ := m.cgroup.memory()
+		for used > tolerated && m.ctx.Err() == nil {
+			kill()
+			var futile bool
+			if used, futile = m.awaitRelease(used, limit); futile {
+				// No process holds the excess, so more kills would only hit the innocent.
+				tolerated = used + memoryStep
+			}
+		}
+		if used <= limit {
+			tolerated = limit
 		}
 		return false
 	})
+}
+
+// awaitRelease follows the machine's memory after a kill, which gives it back
+// a moment later. It returns the use once that is within limit, climbs again or
+// stands still, and whether the kill has made no difference.
+func (m *Machine) awaitRelease(before, limit int64) (used int64, futile bool) {
+	const noticeable = 2 << 20
+	lowest, _ := m.cgroup.memory()
+	for changed := time.Now(); m.ctx.Err() == nil; time.Sleep(5 * time.Millisecond) {
+		used, _ = m.cgroup.memory()
+		if used < lowest {
+			lowest, changed = used, time.Now()
+		}
+		freed, still := before-lowest >= noticeable, time.Since(changed)
+		switch {
+		case used <= limit, used > lowest+memoryStep/2, freed && still > 50*time.Millisecond:
+			return used, false
+		case still > 500*time.Millisecond:
+			// A use that has risen since hides what was freed.
+			return used, used < before+noticeable
+		}
+	}
+	return used, false
 }
