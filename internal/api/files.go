@@ -179,7 +179,7 @@ func (d *door) deleteFile(ctx context.Context, c control.Caller, in *struct {
 	Recursive bool `query:"recursive" doc:"Deletes a folder with all that is in it."`
 }) (*huma.StreamResponse, error) {
 	return d.using(c, in.ID, control.Write, func(w http.ResponseWriter, use *control.Use) error {
-		file, err := use.Guest.Remove(ctx, in.Path, in.Recursive)
+		file, err := use.Remove(ctx, in.Path, in.Recursive)
 		return answer(w, apiv1.Deleted{Object: "file", ID: file.Path, Deleted: true}, err)
 	}), nil
 }

@@ -1,6 +1,9 @@
 package control
 
 import (
+	"cmp"
+	"context"
+
 	"github.com/dustin/go-humanize"
 
 	"github.com/amberbox/amberbox/apiv1"
@@ -45,6 +48,12 @@ func (m *Manager) admitRun(tx *store.Tx, t terms, size string) error {
 	return below(tx, store.Sandboxes, active, t.plan.AccountSandboxes, "the plan allows %d sandboxes at once"+way)
 }
 
+// admitNew checks that one more sandbox of a size may be made. A timer suspends
+// a sandbox whatever its account stores, so it is here that the cap takes hold.
+func (m *Manager) admitNew(tx *store.Tx, t terms, size string) error {
+	return cmp.Or(m.admitRun(tx, t, size), admitBytes(tx, t.account.ID, t.plan, 1))
+}
+
 // admitSnapshot checks that one more snapshot of that many bytes may be kept.
 func (m *Manager) admitSnapshot(tx *store.Tx, t terms, bytes int64) error {
 	own := store.Is("account_id", t.account.ID)
@@ -66,8 +75,8 @@ func admitBytes(q store.Querier, accountID string, plan apiv1.Plan, bytes int64)
 	}
 	stored, err := store.StoredBytes(q, accountID)
 	if err == nil && stored+bytes > plan.StoredBytes {
-		return fault.New(apiv1.ErrDiskFull, "the plan stores %s, of which %s is used, and this needs %s; delete snapshots, images or suspended sandboxes",
-			humanize.IBytes(uint64(plan.StoredBytes)), humanize.IBytes(uint64(stored)), humanize.IBytes(uint64(bytes)))
+		return fault.New(apiv1.ErrDiskFull, "the plan stores %s, and with this the account would have %s; delete snapshots, images or suspended sandboxes",
+			humanize.IBytes(uint64(plan.StoredBytes)), humanize.IBytes(uint64(stored+bytes)))
 	}
 	return err
 }
@@ -82,4 +91,25 @@ func below[T any](q store.Querier, t store.Table[T], w store.Where, limit int64,
 		return fault.New(apiv1.ErrLimitExceeded, message, limit)
 	}
 	return err
+}
+
+// removalBytes is how far a removal may take a disk past its cap. Hiding a file
+// of the image is itself a write.
+const removalBytes = 4 << 20
+
+// Remove deletes a path in the guest, also if its disk is full.
+func (u *Use) Remove(ctx context.Context, path string, recursive bool) (apiv1.File, error) {
+	file, err := u.Guest.Remove(ctx, path, recursive)
+	if !fault.Is(err, apiv1.ErrDiskFull) {
+		return file, err
+	}
+	sb, err := store.Sandboxes.Get(u.m.db, u.SandboxID)
+	if err == nil {
+		err = u.m.node.LimitDisk(sb.Disk, sb.Caps.V.DiskBytes+removalBytes)
+	}
+	if err != nil {
+		return file, err
+	}
+	file, err = u.Guest.Remove(ctx, path, recursive)
+	return file, cmp.Or(err, u.m.node.LimitDisk(sb.Disk, sb.Caps.V.DiskBytes))
 }

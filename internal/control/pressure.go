@@ -19,6 +19,12 @@ const (
 
 // watchHost suspends idle sandboxes while the host is short of memory or disk.
 func (m *Manager) watchHost() {
+	// Apart, since guests go on writing while a long suspension does.
+	m.spawn(func() { m.everyHostInterval(func() { m.logFailure("guarding the disk", "", m.node.Guard()) }) })
+	m.everyHostInterval(func() { m.relieve() })
+}
+
+func (m *Manager) everyHostInterval(task func()) {
 	ticker := time.NewTicker(hostInterval) // the host's own time, whatever the clock
 	defer ticker.Stop()
 	for {
@@ -27,8 +33,7 @@ func (m *Manager) watchHost() {
 			return
 		case <-ticker.C:
 		}
-		m.logFailure("guarding the disk", "", m.node.Guard())
-		m.relieve()
+		task()
 	}
 }
 

@@ -3,6 +3,7 @@ package disk
 import (
 	"encoding/hex"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -50,6 +51,10 @@ const (
 // ioctl makes the btrfs request number nr on path.
 func ioctl[T any](path string, direction, nr uintptr, arg *T) error {
 	const magic = 0x94
+	return ioctlOf(magic, path, direction, nr, arg)
+}
+
+func ioctlOf[T any](magic uintptr, path string, direction, nr uintptr, arg *T) error {
 	f, err := os.Open(path)
 	if err != nil {
 		return err
@@ -116,6 +121,21 @@ func filesystemID(path string) (string, error) {
 	err := ioctl(path, iocRead, 31, &args)
 	id := hex.EncodeToString(args.uuid[:])
 	return id[:8] + "-" + id[8:12] + "-" + id[12:16] + "-" + id[16:20] + "-" + id[20:], err
+}
+
+// commitAndClean commits, and wakes the thread that frees deleted subvolumes.
+func commitAndClean(path string) error { return ioctl(path, 0, 8, &struct{}{}) }
+
+// trim discards the filesystem's free space, but for its smallest pieces.
+func trim(path string) error {
+	return ioctlOf('X', path, iocWrite|iocRead, 121, &struct{ start, length, smallest uint64 }{length: math.MaxUint64, smallest: 256 << 10})
+}
+
+// fillDevice grows the filesystem to the size of its device.
+func fillDevice(path string) error {
+	var args volumeArgs
+	copy(args.name[:], "max")
+	return ioctl(path, iocWrite, 3, &args)
 }
 
 func enableSimpleQuotas(path string) error {

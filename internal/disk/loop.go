@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,26 +16,29 @@ import (
 )
 
 // mountLoop mounts the btrfs filesystem in file at dir, unless it is there
-// already. It makes the file first if there is none.
+// already. It makes the file if there is none, and grows it if the host's
+// filesystem has grown.
 func mountLoop(file, dir string) error {
-	if mounted(dir) {
-		return nil
-	}
-	if _, err := os.Stat(file); errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.Stat(file); errors.Is(err, fs.ErrNotExist) && !mounted(dir) {
 		if err := format(file); err != nil {
 			return fmt.Errorf("make %s: %w", file, err)
 		}
+	}
+	if err := stretch(file); err != nil {
+		return err
 	}
 	device, err := attach(file)
 	if err != nil {
 		return fmt.Errorf("attach %s to a loop device: %w", file, err)
 	}
 	defer device.Close()
-	// Discards punch holes in the file, which returns freed space to the host.
-	if err := unix.Mount(device.Name(), dir, "btrfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOATIME, "discard=async"); err != nil {
-		return fmt.Errorf("mount %s: %w", file, err)
+	if !mounted(dir) {
+		// Discards punch holes in the file, which returns freed space to the host.
+		if err := unix.Mount(device.Name(), dir, "btrfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOATIME, "discard=async"); err != nil {
+			return fmt.Errorf("mount %s: %w", file, err)
+		}
 	}
-	return nil
+	return cmp.Or(unix.IoctlSetInt(int(device.Fd()), unix.LOOP_SET_CAPACITY, 0), fillDevice(dir))
 }
 
 func mounted(dir string) bool {
@@ -42,18 +46,31 @@ func mounted(dir string) bool {
 	return unix.Statx(unix.AT_FDCWD, dir, 0, 0, &st) == nil && st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
 }
 
-// format makes file a sparse btrfs filesystem as large as the one it is on.
-func format(file string) error {
+// stretch makes a sparse file at least twice as long as the filesystem that it
+// is on. Btrfs then never runs out of room for metadata while the host has some.
+func stretch(file string) error {
 	var host unix.Statfs_t
-	if err := unix.Statfs(filepath.Dir(file), &host); err != nil {
+	info, err := os.Stat(file)
+	if err := cmp.Or(err, unix.Statfs(file, &host)); err != nil {
 		return err
 	}
 	const largestFile = 8 << 40 // within ext4's limit
+	return os.Truncate(file, max(info.Size(), min(2*int64(host.Blocks)*host.Bsize, largestFile)))
+}
+
+// format makes file a sparse btrfs filesystem.
+func format(file string) error {
 	next := file + ".new"
-	if err := os.WriteFile(next, nil, 0o600); err != nil {
+	f, err := os.OpenFile(next, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
 		return err
 	}
-	if err := os.Truncate(next, min(int64(host.Blocks)*host.Bsize, largestFile)); err != nil {
+	// On a host with btrfs, copying each block a second time would fragment the file.
+	const noCopyOnWrite = 0x00800000
+	if _, err := filesystemID(next); err == nil {
+		_ = unix.IoctlSetPointerInt(int(f.Fd()), unix.FS_IOC_SETFLAGS, noCopyOnWrite)
+	}
+	if err := errors.Join(f.Close(), stretch(next)); err != nil {
 		return err
 	}
 	if out, err := exec.Command("mkfs.btrfs", "--quiet", "--metadata=single", next).CombinedOutput(); err != nil {

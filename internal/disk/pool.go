@@ -6,10 +6,10 @@ package disk
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -19,6 +19,10 @@ type Pool struct {
 	dir   string // what is Amberbox's within it
 	host  string // a folder on the filesystem that backs it
 	sysfs string
+	file  string // the sparse file that holds it, if one does
+
+	commitsDue atomic.Int32 // until the blocks of removed volumes are free
+	untrimmed  int64        // what the last trim could not take out of the file
 }
 
 // Config says where a pool is.
@@ -55,12 +59,12 @@ func Open(c Config) (*Pool, error) {
 	p := &Pool{dir: filepath.Join(c.root(), volumesDir), host: c.Mount}
 	var err error
 	if c.Mount == "" {
-		p.host = c.DataDir
+		p.host, p.file = c.DataDir, filepath.Join(c.DataDir, LoopFile)
 		if err = os.MkdirAll(c.root(), 0o700); err == nil {
-			err = mountLoop(filepath.Join(c.DataDir, LoopFile), c.root())
+			err = mountLoop(p.file, c.root())
 		}
-	} else {
-		err = c.Check()
+	} else if err = c.Check(); err == nil {
+		err = c.claim()
 	}
 	if err != nil {
 		return nil, err
@@ -87,27 +91,6 @@ func Open(c Config) (*Pool, error) {
 
 func (p *Pool) tune(name string, value int) {
 	_ = os.WriteFile(filepath.Join(p.sysfs, name), []byte(strconv.Itoa(value)), 0)
-}
-
-// Check reports why the operator's mount cannot hold a pool.
-func (c Config) Check() error {
-	var st unix.Statfs_t
-	if err := unix.Statfs(c.Mount, &st); err != nil {
-		return fmt.Errorf("pool %s: %w", c.Mount, err)
-	}
-	if st.Type != unix.BTRFS_SUPER_MAGIC {
-		return fmt.Errorf("pool %s is not on btrfs", c.Mount)
-	}
-	if st.Flags&unix.ST_NOSUID == 0 || st.Flags&unix.ST_NODEV == 0 {
-		return fmt.Errorf("pool %s must be mounted nosuid,nodev, since guests own files in it as root", c.Mount)
-	}
-	// With both layers on one btrfs filesystem, overlayfs gives different files
-	// the same device and inode number, and gVisor takes them for one file.
-	pool, err := filesystemID(c.Mount)
-	if images, _ := filesystemID(c.DataDir); err == nil && images == pool {
-		return fmt.Errorf("pool %s is on the same btrfs filesystem as the images in %s, where sandboxes would read the wrong files; give the pool a filesystem of its own", c.Mount, c.DataDir)
-	}
-	return err
 }
 
 // Used reports whether the pool holds, or once held, any disk.
@@ -140,17 +123,10 @@ func (p *Pool) makeBlank() error {
 
 // Purge removes the pool and all in it. No disk may be mounted.
 func Purge(c Config) error {
-	if c.Mount != "" {
-		p := &Pool{dir: filepath.Join(c.Mount, volumesDir)}
-		names, err := p.List()
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil
-		}
-		for _, name := range append(names, blank) {
-			err = errors.Join(err, p.Remove(name))
-		}
-		return errors.Join(err, os.Remove(p.dir))
+	if err := c.purgeMount(); err != nil {
+		return err
 	}
+	c.Mount = ""
 	if mounted(c.root()) {
 		if err := unix.Unmount(c.root(), 0); err != nil {
 			return fmt.Errorf("unmount %s: %w", c.root(), err)

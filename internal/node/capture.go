@@ -13,9 +13,14 @@ func (n *Node) Freeze(ctx context.Context, machine, checkpoint string) error {
 		return err
 	}
 	_, memory, err := in.Usage()
-	if err := errors.Join(err, n.roomFor(memory)); err != nil {
+	if err != nil {
 		return err
 	}
+	done, err := n.reserve(memory)
+	if err != nil {
+		return err
+	}
+	defer done()
 	return in.Freeze(ctx, checkpoint)
 }
 

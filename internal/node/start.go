@@ -150,6 +150,9 @@ func (in *instance) assign(tenant Tenant) error {
 // launch gives a shell its disk and its guest.
 func (n *Node) launch(ctx context.Context, in *instance, disk string, spec Spec) error {
 	in.disk = disk
+	if spec.Disk != "" {
+		defer n.roomToResume()()
+	}
 	var steps errgroup.Group
 	steps.Go(func() error { return n.mount(in, spec) })
 	steps.Go(func() error { return in.Prepare(ctx, spec.Checkpoint) })

@@ -48,6 +48,9 @@ func (c *Config) claimDataDir() (*os.File, error) {
 	if err == nil {
 		c.DataDir, err = filepath.EvalSymlinks(dir)
 	}
+	if err == nil && c.PoolDir != "" {
+		c.PoolDir, err = filepath.Abs(c.PoolDir)
+	}
 	if err != nil {
 		return nil, err
 	}

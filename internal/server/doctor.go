@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/amberbox/amberbox/internal/disk"
 	"github.com/amberbox/amberbox/internal/link"
 	"github.com/amberbox/amberbox/internal/machine"
 )
@@ -33,19 +34,19 @@ func Doctor(c Config) (findings []Finding) {
 		findings = append(findings, f)
 	}
 	root := os.Geteuid() == 0
-	check("root", "run it with sudo", require(root, "this user is not root"))
+	check("root", "run it with sudo", unless(root, "this user is not root"))
 	check("Linux 6.7 or later", "install a newer kernel: Debian 13 and Ubuntu 24.04 have one, and Debian 12 has one in its backports", checkKernel())
 	check("gVisor and the guest", "run 'make build', or name their folder with --runtime-dir", machine.CheckRuntime(c.runtimeDir()))
 	check("cgroups", "enable the cpu, memory and pids controllers; a container needs --privileged", machine.CheckCgroups())
 	limit, _ := os.ReadFile("/proc/sys/user/max_user_namespaces")
-	check("user namespaces", "sysctl -w user.max_user_namespaces=65536", require(len(limit) > 0 && string(limit) != "0\n", "they are turned off"))
+	check("user namespaces", "sysctl -w user.max_user_namespaces=65536", unless(len(limit) > 0 && string(limit) != "0\n", "they are turned off"))
 	check("overlayfs", "modprobe overlay", checkFilesystem("overlay"))
 	check("btrfs", "modprobe btrfs; on Ubuntu it may need linux-modules-extra", checkFilesystem("btrfs"))
-	check("data folder", "give --data-dir a folder on a disk that is mounted without noexec", checkDataDir(c.DataDir))
+	check("data folder", "give --data-dir a folder on a disk that is mounted without noexec", checkDataDir(nearest(c.DataDir)))
 	if c.PoolDir != "" {
-		check("pool", "mount a btrfs filesystem of its own there, with nosuid,nodev", c.pool().Check())
+		check("pool", "mount a btrfs filesystem of its own there, with nosuid,nodev", disk.Config{DataDir: nearest(c.DataDir), Mount: c.PoolDir}.Check())
 	} else {
-		check("loop devices", "modprobe loop, or supply a btrfs mount with --pool-dir", require(exists("/dev/loop-control"), "there is no /dev/loop-control"))
+		check("loop devices", "modprobe loop, or supply a btrfs mount with --pool-dir", unless(exists("/dev/loop-control"), "there is no /dev/loop-control"))
 		if !c.pool().Used() {
 			check("mkfs.btrfs", "apt-get install btrfs-progs", checkProgram("mkfs.btrfs"))
 		}
@@ -69,7 +70,7 @@ func checkHost(c Config) (err error) {
 	return err
 }
 
-func require(ok bool, problem string) error {
+func unless(ok bool, problem string) error {
 	if !ok {
 		return errors.New(problem)
 	}
@@ -83,7 +84,7 @@ func checkKernel() error {
 	}
 	var major, minor int
 	_, _ = fmt.Sscanf(string(release), "%d.%d", &major, &minor)
-	return require(major > 6 || major == 6 && minor >= 7, "the disk quotas do not work on "+string(bytes.TrimSpace(release)))
+	return unless(major > 6 || major == 6 && minor >= 7, "the disk quotas do not work on "+string(bytes.TrimSpace(release)))
 }
 
 func checkFilesystem(name string) error {
@@ -91,23 +92,28 @@ func checkFilesystem(name string) error {
 		return unix.Close(fd)
 	}
 	known, _ := os.ReadFile("/proc/filesystems")
-	return require(bytes.Contains(known, []byte("\t"+name+"\n")), "the kernel has not loaded it")
+	return unless(bytes.Contains(known, []byte("\t"+name+"\n")), "the kernel has not loaded it")
 }
 
 func checkProgram(name string) error {
 	_, err := exec.LookPath(name)
-	return require(err == nil, "it is not on the PATH")
+	return unless(err == nil, "it is not on the PATH")
 }
 
-func checkDataDir(dir string) error {
+// nearest returns dir or, if it is yet to be made, the folder that it will be in.
+func nearest(dir string) string {
 	for !exists(dir) && dir != filepath.Dir(dir) {
 		dir = filepath.Dir(dir)
 	}
+	return dir
+}
+
+func checkDataDir(dir string) error {
 	var st unix.Statfs_t
 	if err := unix.Statfs(dir, &st); err != nil {
 		return err
 	}
-	return require(st.Flags&unix.ST_NOEXEC == 0, "no program can run from "+dir)
+	return unless(st.Flags&unix.ST_NOEXEC == 0, "no program can run from "+dir)
 }
 
 func checkLink() error {

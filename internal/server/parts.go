@@ -89,6 +89,9 @@ func (p *parts) open(ctx context.Context) error {
 // openStore opens the database and its key. It refuses a data folder that has
 // lost a part, where going on would lose the rest.
 func (p *parts) openStore(ctx context.Context) (*store.Store, []byte, error) {
+	if err := p.pool().CheckOwner(); err != nil {
+		return nil, nil, err
+	}
 	known := exists(p.path(DatabaseFile))
 	if !known && p.pool().Used() {
 		return nil, nil, fmt.Errorf("the pool has been used, but there is no %s; restore it from a backup, or start afresh with 'amberbox purge'", p.path(DatabaseFile))
