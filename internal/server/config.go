@@ -133,6 +133,11 @@ func setFromTOML(flag pflag.Value, value any) error {
 		}
 		table, err := toml.Marshal(v)
 		return errors.Join(err, flag.Set(string(table)))
+	case string:
+		return flag.Set(v)
+	}
+	if flag.Type() == "string" {
+		return errors.New("give text in quotes")
 	}
 	return flag.Set(fmt.Sprint(value))
 }
@@ -144,6 +149,9 @@ func decodeTOML(text []byte, v any) error {
 		return fmt.Errorf("unknown key %q", strings.Join(unknown.Errors[0].Key(), "."))
 	}
 	if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
+		if key := bad.Key(); strings.Contains(err.Error(), "cannot decode") && len(key) > 0 {
+			return fmt.Errorf("%s has the wrong type; write numbers and true or false without quotes", strings.Join(key, "."))
+		}
 		line, _ := bad.Position()
 		return fmt.Errorf("line %d: %w", line, err)
 	}

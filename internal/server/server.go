@@ -4,7 +4,6 @@ package server
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -40,7 +39,7 @@ func Run(ctx context.Context, c Config, opts Options) error {
 	if err != nil {
 		return err
 	}
-	if err := checkHost(c); err != nil {
+	if err := errors.Join(c.Plans.check(c.Sizes), checkHost(c)); err != nil {
 		return err
 	}
 	lock, err := c.claimDataDir()
@@ -48,7 +47,7 @@ func Run(ctx context.Context, c Config, opts Options) error {
 		return err
 	}
 	defer lock.Close()
-	listener, err := c.listen()
+	listener, err := c.listen(log)
 	if err != nil {
 		return err
 	}
@@ -99,18 +98,4 @@ func (c *Config) logger(w io.Writer) (*slog.Logger, error) {
 		return slog.New(slog.NewJSONHandler(w, opts)), nil
 	}
 	return nil, fmt.Errorf("log-format is %q; choose text or json", c.LogFormat)
-}
-
-func (c *Config) listen() (net.Listener, error) {
-	if c.TLSCert == "" && c.TLSKey == "" {
-		return net.Listen("tcp", c.Listen)
-	}
-	if c.TLSCert == "" || c.TLSKey == "" {
-		return nil, errors.New("give both tls-cert and tls-key, or neither")
-	}
-	cert, err := tls.LoadX509KeyPair(c.TLSCert, c.TLSKey)
-	if err != nil {
-		return nil, fmt.Errorf("load the TLS certificate: %w", err)
-	}
-	return tls.Listen("tcp", c.Listen, &tls.Config{Certificates: []tls.Certificate{cert}, MinVersion: tls.VersionTLS12})
 }

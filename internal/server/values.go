@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/dustin/go-humanize"
 
@@ -21,7 +22,7 @@ func (b *byteSize) String() string { return humanize.IBytes(uint64(*b)) }
 
 func (b *byteSize) Set(text string) error {
 	n, err := humanize.ParseBytes(text)
-	if err != nil || n > math.MaxInt64/4 {
+	if err != nil || n > math.MaxInt64/4 || strings.Contains(text, ",") { // 1,5GiB would be read as 15
 		return fmt.Errorf("%q is not a size such as 512MiB", text)
 	}
 	*b = byteSize(n)
@@ -64,6 +65,18 @@ type plans map[string]apiv1.Plan
 
 func (p *plans) Type() string   { return tableType }
 func (p *plans) String() string { return "" }
+
+// check refuses a price for a size that does not exist, which would otherwise pass for a size left out.
+func (p *plans) check(known sizes) error {
+	for name, plan := range *p {
+		for size := range plan.PriceMicros {
+			if _, ok := known[size]; !ok {
+				return fmt.Errorf("the plan %s has a price for %q, which is not a size; correct it, or add it to sizes", name, size)
+			}
+		}
+	}
+	return nil
+}
 
 func (p *plans) Set(text string) error {
 	var given map[string]apiv1.Plan
