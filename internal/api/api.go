@@ -38,6 +38,7 @@ func New(m *control.Manager, log *slog.Logger, metrics *Metrics) http.Handler {
 	d.registerExec()
 	d.registerFiles()
 	d.registerSnapshots()
+	d.registerTransfers()
 	d.registerImages()
 	d.registerGroups()
 	d.registerAccounts()

@@ -102,7 +102,7 @@ func (m *Manager) originOf(ctx context.Context, c Caller, req apiv1.CreateSandbo
 func (m *Manager) snapshotOrigin(s store.Snapshot) (origin, error) {
 	env, err := m.vault.openEnv(s.Env)
 	return origin{group: s.GroupID, snapshot: &s, head: s.ID, source: &source{
-		processes: s.Kind == apiv1.KindRuntime, settings: s.Settings.V, env: env,
+		processes: s.Kind == apiv1.KindRuntime, imported: imported(s), settings: s.Settings.V, env: env,
 	}}, err
 }
 
@@ -206,7 +206,7 @@ func (m *Manager) admit(tx *store.Tx, c Caller, id string, from origin, size str
 		}
 	}
 	sb.Settings.V, sb.Metadata.V, sb.Inherited.V = r.settings, req.Metadata, r.inherited
-	if err := cmp.Or(m.setEnv(sb, r.env), setSecrets(tx, sb, r.secrets), m.admitRun(tx, t, r.settings.Size)); err != nil {
+	if err := cmp.Or(m.setEnv(sb, r.env), setSecrets(tx, sb, r.secrets), m.admitNew(tx, t, r.settings.Size)); err != nil {
 		return b, err
 	}
 	if b.tenant, err = m.tenant(tx, *sb); err != nil {

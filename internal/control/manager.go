@@ -20,6 +20,7 @@ import (
 
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/agent"
+	"github.com/amberbox/amberbox/internal/archive"
 	"github.com/amberbox/amberbox/internal/egress"
 	"github.com/amberbox/amberbox/internal/fault"
 	"github.com/amberbox/amberbox/internal/ids"
@@ -47,6 +48,10 @@ type Node interface {
 	Captured(node.Holdings) bool
 	Persist(node.Holdings) (checkpointBytes int64, err error)
 
+	Diff(context.Context, node.Comparison) ([]apiv1.Change, error)
+	Export(context.Context, node.Export, io.Writer) error
+	Import(context.Context, *archive.Reader, node.Import) (node.Imported, error)
+
 	Image(digest string) (image.Image, error)
 	PullImage(ctx context.Context, reference string, opts image.PullOptions) (image.Image, error)
 	LoadImage(ctx context.Context, archive io.Reader) (image.Image, error)
@@ -55,6 +60,7 @@ type Node interface {
 	Usage(node.Claim) (node.Usage, error)
 	Shortage() node.Shortage
 	Guard() error
+	LimitDisk(disk string, bytes int64) error
 }
 
 // Config is what a Manager is made of.
@@ -83,7 +89,9 @@ type Manager struct {
 	events eventBuffer
 	rates  sync.Map // *rate.Limiter by key id
 	chores sync.Map // func() by what it is for; see later
-	// storing is held for reading while an image is stored but not yet named.
+	// readings has a *semaphore.Weighted by account id; see beginReading.
+	readings sync.Map
+	// storing is held for reading while an image is in use that no record may name.
 	storing sync.RWMutex
 
 	lapses, credit, litter alarm

@@ -19,6 +19,9 @@ const adoptTimeout = 2 * time.Minute
 // recover adopts the machines that an earlier server left, finishes or undoes
 // what it had begun, and removes what no record names.
 func (m *Manager) recover(ctx context.Context) error {
+	if err := m.forgetImports(); err != nil {
+		return err
+	}
 	keep, err := store.Holdings(m.db)
 	if err != nil {
 		return err

@@ -14,6 +14,7 @@ import (
 type source struct {
 	fork      bool // rather than a restore
 	processes bool // whether it holds any
+	imported  bool // whether its policy was written elsewhere
 	settings  apiv1.Settings
 	env       map[string]string
 	secrets   []string
@@ -55,6 +56,9 @@ func resolve(size string, req apiv1.Overrides, from *source, groupDefault *apiv1
 	}
 	if req.NetworkPolicy == nil && groupDefault != nil && r.settings.NetworkPolicy.Type == apiv1.AllowAll {
 		r.yieldTo(*groupDefault)
+	}
+	if req.NetworkPolicy == nil && groupDefault != nil && from != nil && from.imported && policy.Widens(*groupDefault, r.settings.NetworkPolicy) {
+		r.settings.NetworkBounds = append(slices.Clip(r.settings.NetworkBounds), *groupDefault)
 	}
 	capTimeout(&r.settings, plan)
 

@@ -54,6 +54,7 @@ func (p *Pool) Snapshot(disk, snapshot string) error {
 
 // Remove deletes a disk or snapshot, if it exists.
 func (p *Pool) Remove(name string) error {
+	defer p.commitsDue.Store(commitsToFree)
 	if err := deleteSubvolume(p.path(name)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -69,9 +70,14 @@ func (p *Pool) Sync() error {
 	return errors.Join(unix.Syncfs(int(dir.Fd())), dir.Close())
 }
 
+// Layers returns the upper and work folders of a disk or snapshot.
+func (p *Pool) Layers(name string) (upper, work string) {
+	return p.path(name, upperDir), p.path(name, workDir)
+}
+
 // Mount mounts a disk over the folder image at target.
 func (p *Pool) Mount(disk, image, target string) error {
-	upper, work := p.path(disk, upperDir), p.path(disk, workDir)
+	upper, work := p.Layers(disk)
 	// Overlayfs ties its index to the inodes of both layers' roots. Those change
 	// when a disk is cloned, and when an image comes back from a backup.
 	_ = unix.Removexattr(filepath.Join(work, "index"), "trusted.overlay.upper")

@@ -13,12 +13,12 @@ func (n *Node) Image(digest string) (image.Image, error) { return n.Images.Get(d
 
 // PullImage stores an image from a registry.
 func (n *Node) PullImage(ctx context.Context, reference string, opts image.PullOptions) (image.Image, error) {
-	return n.Images.Pull(ctx, reference, opts)
+	return whileRoom(ctx, n, func(ctx context.Context) (image.Image, error) { return n.Images.Pull(ctx, reference, opts) })
 }
 
 // LoadImage stores the image in an archive.
 func (n *Node) LoadImage(ctx context.Context, archive io.Reader) (image.Image, error) {
-	return n.Images.Load(ctx, archive)
+	return whileRoom(ctx, n, func(ctx context.Context) (image.Image, error) { return n.Images.Load(ctx, archive) })
 }
 
 // Prune removes the images whose digests keep does not name, and what deleted
@@ -28,6 +28,7 @@ func (n *Node) Prune(keep map[string]bool) error {
 	for _, digest := range digests {
 		if !keep[digest] {
 			n.pool.drain(func(k shelfKey) bool { return k.image == digest })
+			n.lowers.Delete(digest)
 			err = errors.Join(err, n.Images.Remove(digest))
 		}
 	}

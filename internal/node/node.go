@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"runtime"
 	"sync"
+	"sync/atomic"
 
 	"github.com/amberbox/amberbox/internal/agent"
 	"github.com/amberbox/amberbox/internal/disk"
@@ -51,7 +52,14 @@ type Node struct {
 
 	mu        sync.Mutex
 	instances map[string]*instance // by machine id
-	allowance int64                // what the disks were last allowed to grow by
+
+	lowers sync.Map // *layer.Image by digest
+
+	allowing   sync.Mutex
+	allowance  int64        // what the disks were last allowed to grow by
+	resuming   atomic.Int32 // starts on an existing disk
+	promised   atomic.Int64 // bytes of the checkpoints that are being written
+	reclaiming sync.Mutex
 }
 
 // instance is a machine with its gate and, once it runs a guest, the way to it.

@@ -1,0 +1,97 @@
+package control
+
+import (
+	"cmp"
+	"context"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/amberbox/amberbox/apiv1"
+	"github.com/amberbox/amberbox/internal/ids"
+	"github.com/amberbox/amberbox/internal/node"
+	"github.com/amberbox/amberbox/internal/store"
+)
+
+// maxReadings is how many diffs and exports of one account run at once. Further ones wait.
+const maxReadings = 8
+
+// A reading is a diff or an export. It takes as long as its client likes, so it
+// works on copies and holds no lock: its sources can be deleted, restored or
+// rolled back meanwhile. No record names the copies, so after a crash the next
+// start sweeps them away.
+type reading struct {
+	m      *Manager
+	caller Caller
+	turns  *semaphore.Weighted
+	copies []node.Holdings
+}
+
+// A specimen is a copy of a snapshot or of a sandbox's disk.
+type specimen struct {
+	node.Holdings
+	store.Heritage
+	id     string // of the original
+	parent string // the snapshot that came before it
+}
+
+// beginReading waits for the caller's turn. No image is removed until end.
+func (m *Manager) beginReading(ctx context.Context, c Caller) (*reading, error) {
+	turns, _ := m.readings.LoadOrStore(c.account.ID, semaphore.NewWeighted(maxReadings))
+	r := &reading{m: m, caller: c, turns: turns.(*semaphore.Weighted)}
+	if err := r.turns.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	m.storing.RLock()
+	return r, nil
+}
+
+func (r *reading) end() {
+	for _, h := range r.copies {
+		r.m.logFailure("removing a temporary copy", h.Volume, r.m.release(h))
+	}
+	r.m.storing.RUnlock()
+	r.turns.Release(1)
+}
+
+// snapshot copies a snapshot, once it is available: its disk, and if it is
+// asked to, its processes.
+func (r *reading) snapshot(ref string, processes bool) (specimen, error) {
+	s, release, err := r.m.holdSnapshot(r.caller, "", ref)
+	if err != nil {
+		return specimen{}, err
+	}
+	defer release()
+	original := snapshotHoldings(s)
+	if !processes {
+		original.Checkpoint = ""
+	}
+	return r.copy(specimen{Holdings: original, Heritage: s.Heritage, id: s.ID, parent: s.ParentID})
+}
+
+// sandbox copies a sandbox's disk, without waking it or counting as activity.
+func (r *reading) sandbox(id string) (specimen, error) {
+	if _, err := findSandbox(r.m.db, r.caller, id); err != nil {
+		return specimen{}, err
+	}
+	defer r.m.locks.share(id)()
+	sb, err := store.Sandboxes.Get(r.m.db, id)
+	if err := cmp.Or(err, capturable(sb, apiv1.KindFilesystem)); err != nil {
+		return specimen{}, err
+	}
+	return r.copy(specimen{Holdings: node.Holdings{Volume: sb.Disk}, Heritage: sb.Heritage, id: sb.ID, parent: sb.HeadID})
+}
+
+func (r *reading) copy(original specimen) (specimen, error) {
+	copied := original
+	copied.Volume = ids.New("tmp")
+	err := r.m.node.Snapshot(original.Volume, copied.Volume)
+	if err == nil && original.Checkpoint != "" {
+		copied.Checkpoint = copied.Volume
+		err = r.m.node.CopyCheckpoint(original.Checkpoint, copied.Checkpoint)
+	}
+	r.copies = append(r.copies, copied.Holdings)
+	if err != nil {
+		err = r.m.nodeFault("reading the disk", original.id, err)
+	}
+	return copied, err
+}
