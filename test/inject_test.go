@@ -15,6 +15,7 @@ import (
 
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/client"
+	"github.com/amberbox/amberbox/internal/node"
 	"github.com/amberbox/amberbox/internal/testbed"
 )
 
@@ -44,6 +45,8 @@ type attempt struct {
 	// costly are the points where an error costs the worker its processes.
 	costly []string
 }
+
+var failedThaw = []string{"before Thaw", "after Thaw"}
 
 // drills prepare an attempt at each operation.
 var drills = []struct {
@@ -76,6 +79,8 @@ var drills = []struct {
 		a.costly = []string{"after Start"} // its processes have run, and the disk has moved on
 		return a
 	}},
+	{"fork", (*drill).fork},
+	{"rollback", (*drill).rollback},
 	{"delete", func(d *drill) attempt {
 		return d.transition(create(d.t, d.Client, apiv1.CreateSandbox{}), d.once.DeleteSandbox, apiv1.Gone)
 	}},
@@ -103,7 +108,38 @@ func (d *drill) capture(kind string) attempt {
 			c.checkRestore()
 			d.removeSnapshot(c.ID)
 		},
-		costly: []string{"before Thaw", "after Thaw"},
+		costly: failedThaw,
+	}
+}
+
+func (d *drill) fork() attempt {
+	var copies []apiv1.Sandbox
+	twin := *d.worker
+	return attempt{
+		send: func(ctx context.Context) (err error) {
+			copies, err = d.once.Fork(ctx, d.worker.ID, apiv1.Fork{})
+			return err
+		},
+		check: func() {
+			twin.Sandbox = &copies[0]
+			twin.work()
+			twin.remove()
+		},
+		costly: failedThaw,
+	}
+}
+
+func (d *drill) rollback() attempt {
+	c := d.worker.capture(apiv1.KindRuntime)
+	d.worker.work()
+	return attempt{
+		send: func(ctx context.Context) error {
+			return errorOf(d.once.Rollback(ctx, d.worker.ID, apiv1.Rollback{SnapshotID: c.ID}))
+		},
+		check: func() {
+			*d.worker = c.worker
+			d.removeSnapshot(c.ID)
+		},
 	}
 }
 
@@ -114,10 +150,7 @@ func (d *drill) removeSnapshot(id string) {
 
 func (d *drill) transition(b box, call func(context.Context, string) (*apiv1.Sandbox, error), to apiv1.Status) attempt {
 	return attempt{
-		send: func(ctx context.Context) error {
-			_, err := call(ctx, b.ID)
-			return err
-		},
+		send:  func(ctx context.Context) error { return errorOf(call(ctx, b.ID)) },
 		check: func() { require.Equal(d.t, to, b.get().Status) },
 	}
 }
@@ -181,6 +214,15 @@ func (s timed) testErrorAtEachStep(t *testing.T) {
 		})
 		return slices.Contains(a.costly, trapOf(s.Server).clear(t)), err
 	})
+}
+
+func (s timed) testRestoreFailsOnce(t *testing.T) {
+	s.spring.Store(new(func() error { return node.ErrUnrestorable }))
+	w := newWorker(t, s.Client, apiv1.Restrictions{})
+	w.suspendNow()
+	trapOf(s.Server).set(t, 2)
+	w.work()
+	require.Equal(t, "before Start", trapOf(s.Server).clear(t))
 }
 
 func (s timed) testDeleteMidway(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"testing"
 	"time"
@@ -42,6 +43,7 @@ func TestRecovery(t *testing.T) {
 	run("damaged checkpoint", s.testDamagedCheckpoint)
 	run("host reboot", s.testHostReboot)
 	run("upgrade", s.testUpgrade)
+	run("kill inside a restore", s.testKillInsideRestore)
 	run("kill at random moments", s.testKillAtRandomMoments)
 	run("kill at each step", s.testKillAtEachStep)
 }
@@ -158,6 +160,26 @@ func (s fragile) testDamagedCheckpoint(t *testing.T) {
 		w.suspendNow()
 		require.NoError(t, c.damage(filepath.Join(s.DataDir, "checkpoints", w.record(s.Server).Checkpoint, c.file)))
 		w.workAfterLoss()
+	}
+}
+
+// testKillInsideRestore kills the server just when a resume can no longer be
+// undone, so the restore has to finish without it.
+func (s fragile) testKillInsideRestore(t *testing.T) {
+	d := newDrill(t, s.Server)
+	for range 3 {
+		d.worker.suspendNow()
+		sent := make(chan error, 1)
+		go func() { sent <- errorOf(d.once.Resume(t.Context(), d.worker.ID)) }()
+		eventually(t, "it is resuming", func() bool { return d.worker.get().Status != apiv1.Suspended })
+		machine := d.worker.record(s.Server).Machine
+		for len(sent) == 0 && len(namesIn(s.DataDir, "machines", machine, "state", "*.state")) < 2 { // the sentry's and the guest's
+			runtime.Gosched()
+		}
+		s.Kill()
+		<-sent
+		require.NoError(t, s.Start())
+		d.worker.work()
 	}
 }
 

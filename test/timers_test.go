@@ -39,6 +39,7 @@ func TestTimersAndFailures(t *testing.T) {
 	t.Run("retention", s.testRetention)
 	t.Run("snapshot expiry", s.testSnapshotExpiry)
 	t.Run("error at each step", s.testErrorAtEachStep)
+	t.Run("a restore that fails once", s.testRestoreFailsOnce)
 	t.Run("delete midway", s.testDeleteMidway)
 	requireNoLeaks(t, s.Server)
 }

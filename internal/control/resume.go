@@ -22,14 +22,18 @@ func (m *Manager) resume(sb store.Sandbox) (store.Sandbox, error) {
 	if err := (node.Shortage{Memory: m.node.Shortage().Memory}).Err(); err != nil {
 		return sb, err
 	}
-	resumed, err := m.tryResume(sb)
+	resumed, err := m.tryResume(sb, false)
+	if errors.Is(err, node.ErrUnrestorable) && resumed.Status == apiv1.Suspended && resumed.Checkpoint != "" {
+		resumed, err = m.tryResume(resumed, true) // the fault may have been the machine's
+	}
 	if err != nil && resumed.Status == apiv1.Suspended && resumed.Checkpoint != sb.Checkpoint {
-		return m.tryResume(resumed) // that cost it its processes
+		return m.tryResume(resumed, true) // that cost it its processes
 	}
 	return resumed, err
 }
 
-func (m *Manager) tryResume(sb store.Sandbox) (store.Sandbox, error) {
+// tryResume makes one start. The last gives up a checkpoint that it cannot restore.
+func (m *Manager) tryResume(sb store.Sandbox, last bool) (store.Sandbox, error) {
 	// Its last machine, if it could not be stopped at the time.
 	if err := m.release(node.Holdings{Machine: sb.Machine}); err != nil {
 		return sb, m.nodeFault("resuming the sandbox", sb.ID, err)
@@ -60,8 +64,12 @@ func (m *Manager) tryResume(sb store.Sandbox) (store.Sandbox, error) {
 	}
 
 	if err := m.start(resuming, spec, tenant); err != nil {
-		sb, undoErr := m.abandonResume(resuming, err)
-		return sb, errors.Join(m.nodeFault("resuming the sandbox", resuming.ID, err), undoErr)
+		undo := m.abandonResume
+		if last && errors.Is(err, node.ErrUnrestorable) {
+			undo = m.giveUpCheckpoint
+		}
+		sb, undoErr := undo(resuming, err)
+		return sb, errors.Join(m.nodeFault("resuming the sandbox", resuming.ID, err), err, undoErr)
 	}
 	resumed, err := m.finishResume(resuming)
 	if err != nil {
@@ -111,8 +119,8 @@ func (m *Manager) tryAbandonResume(sb store.Sandbox, cause error) (store.Sandbox
 	if err != nil {
 		return sb, err
 	}
-	if sb.Checkpoint != "" && (!fresh || errors.Is(cause, node.ErrUnrestorable)) {
-		return m.tryLose(sb, "its resume failed: "+cause.Error())
+	if sb.Checkpoint != "" && !fresh {
+		return m.giveUpCheckpoint(sb, cause)
 	}
 	suspended, err := m.move(sb.ID, step{to: apiv1.Suspended, reason: sb.StatusReason})
 	if err != nil {
@@ -120,4 +128,8 @@ func (m *Manager) tryAbandonResume(sb store.Sandbox, cause error) (store.Sandbox
 	}
 	m.letGo(node.Holdings{Machine: sb.Machine})
 	return suspended, nil
+}
+
+func (m *Manager) giveUpCheckpoint(sb store.Sandbox, cause error) (store.Sandbox, error) {
+	return m.lose(sb, "its resume failed: "+cause.Error())
 }

@@ -16,6 +16,7 @@ import (
 	"encoding/json"
 	"errors"
 	"flag"
+	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -77,6 +78,9 @@ func (p *pilot) create(args []string) (err error) {
 	if _, err := p.sentry.Sandbox.CgroupJSON.Cgroup.Join(); err != nil {
 		return err
 	}
+	// The flag names the namespace by a descriptor of the server, which may be
+	// dead by the time that the gofer starts.
+	p.conf.GoferNetworkNamespace = config.GoferNetworkNamespace(fmt.Sprintf("/proc/%d/ns/net", p.sentry.Sandbox.Getpid()))
 	// All that it starts can now be found by the cgroup, so it need not die with
 	// the server, and a restore that has begun is finished.
 	return unix.Prctl(unix.PR_SET_PDEATHSIG, 0, 0, 0, 0)
