@@ -35,7 +35,7 @@ func callAs(t *testing.T, s *testbed.Server, key, route, body string, headers ..
 	resp, err := http.DefaultClient.Do(req)
 	require.NoError(t, err)
 	defer resp.Body.Close()
-	if media := resp.Header.Get("Content-Type"); !strings.HasPrefix(media, apiv1.MediaJSON) && !strings.HasPrefix(media, "text/plain") {
+	if media := resp.Header.Get("Content-Type"); !strings.Contains(media, "json") && !strings.HasPrefix(media, "text/plain") {
 		return resp.StatusCode, resp.Header, ""
 	}
 	return resp.StatusCode, resp.Header, string(must(io.ReadAll(resp.Body)))
