@@ -99,7 +99,7 @@ func (c *Client) execRequest(id string, req apiv1.Exec) (wire.Request, error) {
 	}
 	command := &wire.Command{
 		Script: req.Command, Argv: req.Argv, Env: c.WithEnv(req.Env).defaults.Env,
-		Cwd: req.Cwd, WorkDir: c.defaults.WorkDir, Stdin: stdin, OpenStdin: req.OpenStdin,
+		Cwd: req.Cwd, WorkDir: c.defaults.WorkDir, Stdin: stdin, OpenStdin: req.OpenStdin, Terminal: req.Terminal,
 	}
 	if req.TimeoutMS != nil {
 		command.TimeoutMS = *req.TimeoutMS
@@ -113,7 +113,7 @@ func (c *Client) execRequest(id string, req apiv1.Exec) (wire.Request, error) {
 func CheckExec(req apiv1.Exec) error {
 	hasNUL := func(s string) bool { return strings.Contains(s, "\x00") }
 	switch {
-	case (req.Command == "") == (len(req.Argv) == 0):
+	case req.Command != "" && len(req.Argv) > 0, req.Command == "" && len(req.Argv) == 0 && req.Terminal == nil:
 		return fault.Invalid("give either command or argv")
 	case hasNUL(req.Command) || hasNUL(req.Cwd) || slices.ContainsFunc(req.Argv, hasNUL):
 		return fault.Invalid("command, argv and cwd cannot hold a NUL character")
@@ -176,7 +176,7 @@ func checkExecution(e apiv1.Execution, id, encoding string) (apiv1.Execution, er
 		encoding = apiv1.EncodingUTF8
 	}
 	return apiv1.Execution{
-		Object: "execution", ID: id, Command: clip(e.Command, wire.MaxCommand), PID: e.PID,
+		Object: "execution", ID: id, Command: clip(e.Command, wire.MaxCommand), PID: e.PID, Terminal: e.Terminal,
 		Status: e.Status, ExitCode: e.ExitCode, Encoding: encoding, Truncated: e.Truncated,
 		DurationMS: e.DurationMS, CreatedAt: e.CreatedAt.UTC(),
 	}, nil

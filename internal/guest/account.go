@@ -21,6 +21,7 @@ type account struct {
 	tree.Owner
 	name   string
 	home   string
+	shell  string
 	groups []uint32
 }
 
@@ -45,7 +46,7 @@ func lookupAccount(spec string) (account, error) {
 	}
 	named, _ := user.ParsePasswdFilter(bytes.NewReader(passwd), func(u user.User) bool { return u.Uid == found.Uid })
 	if len(named) > 0 {
-		a.name = named[0].Name
+		a.name, a.shell = named[0].Name, named[0].Shell
 	}
 	return a, nil
 }

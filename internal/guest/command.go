@@ -18,21 +18,30 @@ type program struct {
 	argv []string
 	env  []string
 	dir  string
+	// terminal is set if its stdin is to be its controlling terminal.
+	terminal bool
 }
 
 func resolveCommand(cmd *wire.Command, userSpec string, baseEnv []string) (*program, error) {
-	if cmd == nil || cmd.Script == "" && len(cmd.Argv) == 0 {
+	if cmd == nil || cmd.Script == "" && len(cmd.Argv) == 0 && cmd.Terminal == nil {
 		return nil, invalid("give either command or argv")
 	}
 	user, err := lookupAccount(userSpec)
 	if err != nil {
 		return nil, err
 	}
-	p := &program{user: user, argv: cmd.Argv}
+	p := &program{user: user, argv: cmd.Argv, terminal: cmd.Terminal != nil}
 	if p.dir, err = workingDir(cmd, user); err != nil {
 		return nil, err
 	}
 	p.env = mergeEnv(baseEnv, []string{"HOME=" + user.home, "USER=" + user.name}, cmd.Env)
+	if p.terminal {
+		p.env = mergeEnv([]string{"TERM=" + defaultTerm}, p.env)
+	}
+	if cmd.Script == "" && len(cmd.Argv) == 0 {
+		p.useLoginShell()
+		return p, nil
+	}
 	search := getenv(p.env, "PATH")
 	if cmd.Script == "" {
 		p.path = p.find(p.argv[0], search)

@@ -29,9 +29,10 @@ const timeoutStep = 500 * time.Millisecond
 
 // An execution is a command and its output. It outlives the call that started it.
 type execution struct {
-	id      string
-	command string
-	created time.Time
+	id       string
+	command  string
+	created  time.Time
+	terminal bool
 	// process is nil if the program could not be run.
 	process *process
 	stdin   input
@@ -55,8 +56,7 @@ func (e *execution) start(procs *processes, prog *program, cmd *wire.Command) er
 		e.fail(exitNotFound, prog.argv[0]+": command not found")
 		return nil
 	}
-	pipeStdin := len(cmd.Stdin) > 0 || cmd.OpenStdin
-	stdio, err := openStdio(prog.user, pipeStdin)
+	stdio, err := openStreams(prog.user, cmd)
 	if err != nil {
 		return err
 	}
@@ -66,11 +66,22 @@ func (e *execution) start(procs *processes, prog *program, cmd *wire.Command) er
 		stdio.closeOurs()
 		return e.notStarted(prog, err)
 	}
-	if pipeStdin {
-		e.stdin.open(stdio.ours[0], cmd.Stdin, cmd.OpenStdin)
+	if stdio.ours[0] != nil {
+		e.stdin.open(stdio.ours[0], cmd.Stdin, cmd.OpenStdin || e.terminal)
 	}
-	go e.supervise(cmd.Timeout(), e.output.capture([2]*os.File(stdio.ours[1:])))
+	if e.terminal {
+		go e.supervise(cmd.Timeout(), e.output.captureTerminal(stdio.ours[1]))
+	} else {
+		go e.supervise(cmd.Timeout(), e.output.capture([2]*os.File(stdio.ours[1:])))
+	}
 	return nil
+}
+
+func openStreams(user account, cmd *wire.Command) (*stdio, error) {
+	if cmd.Terminal != nil {
+		return openTerminal(user, *cmd.Terminal)
+	}
+	return openStdio(user, len(cmd.Stdin) > 0 || cmd.OpenStdin)
 }
 
 // notStarted turns the error of a spawn into that of the call, or into a result.
@@ -92,7 +103,11 @@ func (e *execution) notStarted(prog *program, err error) error {
 }
 
 func (e *execution) fail(exitCode int, message string) {
-	e.output.write(1, []byte(message+"\n"))
+	if e.terminal {
+		e.output.write(0, []byte(message+"\r\n"))
+	} else {
+		e.output.write(1, []byte(message+"\n"))
+	}
 	e.finish(apiv1.ExecCompleted, exitCode)
 }
 
@@ -134,7 +149,7 @@ func (e *execution) wait(timeout time.Duration) (status syscall.WaitStatus, time
 
 func (e *execution) describe() apiv1.Execution {
 	d := apiv1.Execution{
-		ID: e.id, Command: e.command, CreatedAt: e.created.UTC(),
+		ID: e.id, Command: e.command, CreatedAt: e.created.UTC(), Terminal: e.terminal,
 		Status: apiv1.ExecRunning, DurationMS: time.Since(e.created).Milliseconds(),
 	}
 	if e.process != nil {
@@ -154,6 +169,9 @@ func (e *execution) attach(c *call) error {
 // escape a follower any more.
 func (e *execution) watch(c *call, begin func() error) error {
 	at := &cursor{offsets: [2]int64{max(c.Offsets[0], 0), max(c.Offsets[1], 0)}}
+	if e.terminal { // A rollback may have taken it back to before the offset.
+		at.offsets[0] = min(at.offsets[0], e.output.end(0))
+	}
 	if c.Watch == wire.WatchFollow {
 		defer e.output.hold(at)()
 	}
@@ -196,7 +214,7 @@ func (e *execution) writeStdin(c *call) error {
 	if err := e.checkRunning(); err != nil {
 		return err
 	}
-	if err := e.stdin.write(c.BodyReader(), c.CloseStdin); err != nil {
+	if err := e.stdin.write(c.BodyReader(), c.CloseStdin && !e.terminal); err != nil {
 		return err
 	}
 	return c.SendEnd()

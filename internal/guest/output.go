@@ -166,10 +166,7 @@ func (o *output) send(conn *wire.Conn, c *cursor) error {
 	chunk := chunks.Get().(*[wire.MaxOutput]byte)
 	defer chunks.Put(chunk)
 	for stream := range o.streams {
-		o.mu.Lock()
-		end := o.streams[stream].end
-		o.mu.Unlock()
-		for c.offsets[stream] < end {
+		for end := o.end(stream); c.offsets[stream] < end; {
 			start, n := o.take(stream, c, end, chunk[:])
 			if n == 0 {
 				break
@@ -192,6 +189,13 @@ func (o *output) take(stream int, c *cursor, end int64, p []byte) (start int64, 
 		c.offsets[stream] = start + int64(n)
 	})
 	return start, n
+}
+
+// end returns how many bytes a stream has had.
+func (o *output) end(stream int) int64 {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.streams[stream].end
 }
 
 // size returns the memory that the output holds.

@@ -89,7 +89,7 @@ func (p *process) start(prog *program, stdio []uintptr) error {
 	defer unix.Close(cgroup)
 	p.pid, err = syscall.ForkExec(prog.path, prog.argv, &syscall.ProcAttr{
 		Dir: prog.dir, Env: prog.env, Files: stdio,
-		Sys: &syscall.SysProcAttr{Setsid: true, Credential: prog.user.credential(), UseCgroupFD: true, CgroupFD: cgroup},
+		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: prog.terminal, Credential: prog.user.credential(), UseCgroupFD: true, CgroupFD: cgroup},
 	})
 	return err
 }

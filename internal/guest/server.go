@@ -142,6 +142,14 @@ func (s *server) handle(c *call) error {
 		return s.onExecution(c, (*execution).writeStdin)
 	case wire.OpSignal:
 		return s.onExecution(c, (*execution).signal)
+	case wire.OpResize:
+		return s.onExecution(c, (*execution).resize)
+	case wire.OpType:
+		return s.onExecution(c, (*execution).typeKeys)
+	case wire.OpConnect:
+		return connect(c)
+	case wire.OpWatch:
+		return onPath(c, fileCall.watch)
 	case wire.OpStat:
 		return onPath(c, fileCall.stat)
 	case wire.OpList:

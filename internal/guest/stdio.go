@@ -81,6 +81,8 @@ type input struct {
 	// ends a write that is blocked.
 	mu   sync.Mutex
 	pipe *os.File
+	// stamp is that of the last writeOnce.
+	stamp string
 }
 
 var errStdinClosed = refuse(apiv1.ErrInvalidState, "the command's stdin is closed; start it with open_stdin to write to it later")

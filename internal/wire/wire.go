@@ -50,6 +50,10 @@ const (
 	OpExecutions Op = "executions" // replies a series of apiv1.Execution, newest first
 	OpStdin      Op = "stdin"      // takes a body; replies End
 	OpSignal     Op = "signal"     // replies End
+	OpResize     Op = "resize"     // replies End
+	OpType       Op = "type"       // replies End
+
+	OpConnect Op = "connect" // replies End; then takes a body and replies one, both at once
 
 	OpStat   Op = "stat"   // replies an apiv1.File
 	OpList   Op = "list"   // replies an apiv1.File and a series of apiv1.Entry
@@ -58,6 +62,7 @@ const (
 	OpWrite  Op = "write"  // takes a body; replies an apiv1.File
 	OpUnpack Op = "unpack" // takes a body, which is a tar; replies an apiv1.File
 	OpRemove Op = "remove" // replies the apiv1.File that is gone
+	OpWatch  Op = "watch"  // replies a series of apiv1.FileEvent that has no End
 )
 
 // Request opens a call.
@@ -73,6 +78,13 @@ type Request struct {
 	Offsets    [2]int64 `json:"offsets,omitzero"`
 	Signal     string   `json:"signal,omitzero"`
 	CloseStdin bool     `json:"close_stdin,omitzero"`
+
+	Size apiv1.TerminalSize `json:"size,omitzero"`
+	Keys []byte             `json:"keys,omitzero"`
+	// Stamp tells a repeat of the last OpType from a new one.
+	Stamp string `json:"stamp,omitzero"`
+
+	Port uint16 `json:"port,omitzero"`
 
 	Path      string  `json:"path,omitzero"`
 	Mode      *uint32 `json:"mode,omitzero"`
@@ -92,6 +104,8 @@ type Command struct {
 	OpenStdin bool   `json:"open_stdin,omitzero"`
 	// TimeoutMS is running time; zero means no limit.
 	TimeoutMS int64 `json:"timeout_ms,omitzero"`
+	// Terminal replaces the pipes. With it, an empty command is a login shell.
+	Terminal *apiv1.TerminalSize `json:"terminal,omitzero"`
 }
 
 // Timeout returns TimeoutMS as a duration.
@@ -99,7 +113,7 @@ func (c *Command) Timeout() time.Duration { return time.Duration(c.TimeoutMS) * 
 
 // Describe returns the start of a command line, which keeps none of the rest in memory.
 func Describe(script string, argv []string) string {
-	line := cmp.Or(script, strings.Join(argv, " "))
+	line := cmp.Or(script, strings.Join(argv, " "), "login shell")
 	return strings.Clone(strings.ToValidUTF8(line[:min(len(line), MaxCommand)], ""))
 }
 
