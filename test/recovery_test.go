@@ -177,7 +177,7 @@ func (s fragile) testKillInsideRestore(t *testing.T) {
 			runtime.Gosched()
 		}
 		s.Kill()
-		<-sent
+		t.Log("the resume:", <-sent)
 		require.NoError(t, s.Start())
 		d.worker.work()
 	}
