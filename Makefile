@@ -8,7 +8,7 @@ LINTER     := .cache/golangci-lint-v2.15.0
 SUDO       := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=PATH)
 
 HOST_PACKAGES := btrfs-progs mmdebstrap debian-archive-keyring
-TEST_PACKAGES := gcc libc6-dev git busybox-static musl musl-tools
+TEST_PACKAGES := gcc libc6-dev git busybox-static musl musl-tools tmux
 
 .PHONY: build run test lint bench clean host-packages
 

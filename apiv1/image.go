@@ -13,7 +13,7 @@ type Image struct {
 	Digest    string    `json:"digest" doc:"Of the image's OCI config."`
 	SizeBytes int64     `json:"size_bytes"`
 	CreatedAt time.Time `json:"created_at"`
-	Defaults  *Defaults `json:"defaults,omitempty" doc:"Its user, folder and env. Given when one image is read."`
+	Defaults  *Defaults `json:"defaults,omitzero" doc:"Its user, folder and env. Given when one image is read."`
 }
 
 // PullImage fetches an image from a registry. Credentials are used once and not stored.

@@ -21,6 +21,7 @@ const (
 const (
 	OnTimeoutTerminate = "terminate"
 	OnTimeoutSuspend   = "suspend"
+	OnTimeoutShutdown  = "shutdown" // suspends with only the disk
 )
 
 // Settings are what a snapshot records of its sandbox and a restore inherits.
@@ -29,7 +30,7 @@ type Settings struct {
 	NetworkPolicy      NetworkPolicy   `json:"network_policy"`
 	NetworkBounds      []NetworkPolicy `json:"network_bounds,omitempty" doc:"Further policies that traffic must pass, until a request names a network_policy."`
 	TimeoutSeconds     int64           `json:"timeout_seconds"`
-	OnTimeout          string          `json:"on_timeout" enum:"terminate,suspend"`
+	OnTimeout          string          `json:"on_timeout" enum:"terminate,suspend,shutdown"`
 	IdleTimeoutSeconds int64           `json:"idle_timeout_seconds"`
 	AutoResume         bool            `json:"auto_resume"`
 	RetentionSeconds   int64           `json:"retention_seconds"`
@@ -74,7 +75,7 @@ type Restrictions struct {
 	NetworkPolicy      *NetworkPolicy `json:"network_policy,omitzero"`
 	TimeoutSeconds     *int64         `json:"timeout_seconds,omitzero" minimum:"0" maximum:"3153600000" doc:"Continuous runtime; 0 disables. Default 86400."`
 	TimeoutMinutes     *int64         `json:"timeout_minutes,omitzero" minimum:"0" maximum:"52560000" doc:"timeout_seconds in minutes."`
-	OnTimeout          *string        `json:"on_timeout,omitzero" enum:"terminate,suspend"`
+	OnTimeout          *string        `json:"on_timeout,omitzero" enum:"terminate,suspend,shutdown"`
 	IdleTimeoutSeconds *int64         `json:"idle_timeout_seconds,omitzero" minimum:"0" maximum:"3153600000" doc:"Suspends after this long without activity; 0 disables. Default 900."`
 	AutoResume         *bool          `json:"auto_resume,omitzero" doc:"Whether activity resumes it. Default true."`
 	RetentionSeconds   *int64         `json:"retention_seconds,omitzero" minimum:"0" maximum:"3153600000" doc:"How long it can be resumed after a suspension; 0 for ever. Default 30 days."`

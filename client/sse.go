@@ -41,13 +41,18 @@ func readEvents[T, E any](r io.Reader, each string, handle func(E) error, last s
 		case last:
 			return decodeEvent[T](name, data)
 		case apiv1.SSEError:
-			body, err := decodeEvent[apiv1.ErrorBody](name, data)
-			if err != nil {
-				return nil, err
-			}
-			return nil, cmp.Or(body.Error, &apiv1.Error{Type: apiv1.ErrInternal, Message: "the server ended the stream and gave no reason"})
+			return nil, decodeError(data)
 		}
 	}
+}
+
+// decodeError returns the error that an error event holds.
+func decodeError(data []byte) error {
+	body, err := decodeEvent[apiv1.ErrorBody](apiv1.SSEError, data)
+	if err != nil {
+		return err
+	}
+	return cmp.Or(body.Error, &apiv1.Error{Type: apiv1.ErrInternal, Message: "the server ended the stream and gave no reason"})
 }
 
 // nextEvent returns the next event that was received whole.

@@ -152,7 +152,9 @@ func (e estate) aim(t *testing.T, r documentedRoute, withParameter string) (line
 	t.Helper()
 	segments := strings.Split(r.path, "/")
 	for i, segment := range segments {
-		if strings.HasPrefix(segment, "{") {
+		if segment == "{port}" {
+			segments[i] = fmt.Sprint(e.byName["port"])
+		} else if strings.HasPrefix(segment, "{") {
 			require.Contains(t, e.byFolder, segments[i-1], "give the estate a resource for %s", r.path)
 			segments[i] = e.byFolder[segments[i-1]]
 		}

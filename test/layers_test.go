@@ -20,18 +20,20 @@ const module = "github.com/amberbox/amberbox/"
 var layers = [][]string{
 	{"cli"},
 	{"server"},
-	{"api", "preview"},
+	{"console", "e2b"},
+	{"api"},
+	{"preview"},
 	{"control"},
 	{"store", "node"},
-	{"machine", "pilot", "disk", "layer", "egress", "image", "agent", "guest", "template"},
+	{"machine", "pilot", "disk", "layer", "egress", "image", "agent", "guest", "template", "mcp"},
 	{"link", "client"},
-	{"wire", "policy", "archive", "tree", "durable", "ids"},
+	{"wire", "tunnel", "policy", "archive", "tree", "durable", "ids"},
 	{"fault"},
 	{"apiv1"},
 }
 
 // sharedWithClients are the packages that a program on another machine may be built from.
-var sharedWithClients = []string{"apiv1", "client", "template", "tree"}
+var sharedWithClients = []string{"apiv1", "client", "template", "mcp", "tree", "tunnel"}
 
 func TestImportsPointDown(t *testing.T) {
 	depth := func(name string) int {

@@ -16,6 +16,7 @@ import (
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/control"
 	"github.com/amberbox/amberbox/internal/fault"
+	"github.com/amberbox/amberbox/internal/preview"
 )
 
 // maxBodyBytes bounds a JSON request, unless its operation says otherwise.
@@ -27,16 +28,21 @@ type door struct {
 	mux  *http.ServeMux
 	m    *control.Manager
 	log  *slog.Logger
+
+	previews preview.Domain
 }
 
 // New returns the handler of /v1, its OpenAPI document and /metrics.
-func New(m *control.Manager, log *slog.Logger, metrics *Metrics) http.Handler {
-	d := &door{mux: http.NewServeMux(), m: m, log: log}
+func New(m *control.Manager, log *slog.Logger, metrics *Metrics, previews preview.Domain) http.Handler {
+	d := &door{mux: http.NewServeMux(), m: m, log: log, previews: previews}
 	d.huma = humago.New(d.mux, config())
 	d.huma.UseMiddleware(d.authenticate)
 	d.registerSandboxes()
 	d.registerExec()
+	d.registerTerminal()
 	d.registerFiles()
+	d.registerWatch()
+	d.registerPorts()
 	d.registerSnapshots()
 	d.registerTransfers()
 	d.registerImages()

@@ -79,9 +79,9 @@ login" saved, else this host's.`,
 	}
 	section("Sandboxes", runCommand(), createCommand(), listCommand(), inspectCommand(), updateCommand(),
 		suspendCommand(), resumeCommand(), extendCommand(), removeCommand())
-	section("Commands and files", execCommand(), executionsCommand(), logsCommand(), attachCommand(), killCommand(), copyCommand())
+	section("Commands and files", execCommand(), shellCommand(), executionsCommand(), logsCommand(), attachCommand(), killCommand(), copyCommand(), watchCommand())
 	section("Snapshots and images", snapshotCommand(), diffCommand(), forkCommand(), rollbackCommand(), buildCommand(), imageCommand())
-	section("Network", eventsCommand(), policyCommand(), secretCommand())
+	section("Network", portCommand(), portForwardCommand(), eventsCommand(), policyCommand(), secretCommand())
 	section("Accounts", loginCommand(), accountCommand(), groupCommand(), keyCommand(), usageCommand())
 	if host := hostCommands(); len(host) > 0 {
 		section("This host", host...)

@@ -37,7 +37,7 @@ func TestMistakesAreRefusedBeforeAnyRequest(t *testing.T) {
 		"create --env-file missing.env":            "missing.env: no such file",
 		"exec box":                                 "an argument is missing",
 		"exec box --":                              "an argument is missing",
-		"exec -it box bash":                        "there is no -t",
+		"exec -nt box bash":                        "none of the others",
 		"update box":                               "name something to change",
 		"cp a b":                                   "exactly one side",
 		"cp a:x b:y":                               "exactly one side",

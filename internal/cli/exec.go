@@ -24,6 +24,7 @@ type commandFlags struct {
 	user, workdir                string
 	timeoutMS                    *int64
 	detach, interactive, noStdin bool
+	tty                          bool
 }
 
 func (f *commandFlags) register(cmd *cobra.Command, detachUsage string) {
@@ -37,18 +38,15 @@ func (f *commandFlags) register(cmd *cobra.Command, detachUsage string) {
 	flags.BoolVarP(&f.interactive, "interactive", "i", false, "pass stdin even from a terminal; with -d, keep it open for attach")
 	flags.BoolVarP(&f.noStdin, "no-stdin", "n", false, "do not read stdin")
 	cmd.MarkFlagsMutuallyExclusive("interactive", "no-stdin")
-	flags.BoolP("tty", "t", false, "")
-	cobra.CheckErr(flags.MarkHidden("tty"))
-	cmd.PreRunE = func(*cobra.Command, []string) error {
-		if flags.Changed("tty") {
-			return errors.New("commands get no terminal, so there is no -t; for a prompt, use -i with 'bash -i' or 'python3 -i'")
-		}
-		return nil
-	}
+	flags.BoolVarP(&f.tty, "tty", "t", false, "run on a terminal, as shell does but with no detach key")
+	cmd.MarkFlagsMutuallyExclusive("tty", "no-stdin")
 }
 
 func (f *commandFlags) request(argv []string, env map[string]string) apiv1.Exec {
 	req := apiv1.Exec{Argv: argv, Env: env, User: f.user, Cwd: f.workdir, TimeoutMS: f.timeoutMS, Background: f.detach, OpenStdin: f.interactive}
+	if f.tty {
+		req.Terminal = &apiv1.TerminalSize{}
+	}
 	if req.TimeoutMS == nil {
 		req.TimeoutMS = new(int64(0))
 	}
@@ -113,6 +111,9 @@ code is 125. No shell is involved unless you name one.`,
 
 // execute runs a command in the foreground, and returns its exit code as an error unless it is 0.
 func (s *session) execute(sandboxID string, req apiv1.Exec, flags *commandFlags, signals <-chan os.Signal) error {
+	if flags.tty {
+		return (&console{session: s}).start(sandboxID, req, signals)
+	}
 	withStdin := flags.interactive || !flags.noStdin && !isTerminal(s.stdin)
 	err := s.foreground(withStdin, signals, func(ctx context.Context, streams client.Streams) (*client.Process, error) {
 		return s.api.Start(ctx, sandboxID, req, streams)

@@ -31,7 +31,7 @@ func (f *settingFlags) register(cmd *cobra.Command, timeoutFlag string) {
 	flags.StringSliceVar(&f.secrets, "secret", nil, "let the gateway add the group's secret of this `name` to requests (repeatable)")
 	f.policy.register(cmd, "")
 	flags.Var(seconds(&f.timers.TimeoutSeconds), timeoutFlag, "limit the sandbox's continuous runtime; 0 for no limit (24h unless inherited)")
-	completedFlag(cmd, &f.onTimeout, "on-timeout", "the `action` at that limit: terminate or suspend", oneOf(apiv1.OnTimeoutTerminate, apiv1.OnTimeoutSuspend))
+	completedFlag(cmd, &f.onTimeout, "on-timeout", "the `action` at that limit: terminate, suspend or shutdown", oneOf(apiv1.OnTimeoutTerminate, apiv1.OnTimeoutSuspend, apiv1.OnTimeoutShutdown))
 	flags.Var(seconds(&f.timers.IdleTimeoutSeconds), "idle-timeout", "suspend after this long without activity; 0 for never (15m unless inherited)")
 	flags.Var(seconds(&f.timers.RetentionSeconds), "retention", "delete after this long suspended; 0 for never (30d unless inherited)")
 	flags.BoolVar(&f.autoResume, "auto-resume", true, "let activity resume it")

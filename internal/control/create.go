@@ -24,6 +24,7 @@ type origin struct {
 	snapshot *store.Snapshot
 	source   *source
 	head     string // the parent of their first snapshots
+	extras   Extras
 	// capture, if set, makes the snapshot's contents once the sandboxes are admitted.
 	capture func() error
 }
@@ -39,10 +40,15 @@ type birth struct {
 // it takes commands. With an idempotency key that has been used, it returns
 // that request's sandbox and reports so.
 func (m *Manager) CreateSandbox(ctx context.Context, c Caller, req apiv1.CreateSandbox, idempotencyKey string) (_ apiv1.Sandbox, replayed bool, _ error) {
+	return m.CreateSandboxWith(ctx, c, req, Extras{}, idempotencyKey)
+}
+
+// CreateSandboxWith is CreateSandbox with extras.
+func (m *Manager) CreateSandboxWith(ctx context.Context, c Caller, req apiv1.CreateSandbox, x Extras, idempotencyKey string) (_ apiv1.Sandbox, replayed bool, _ error) {
 	if err := cmp.Or(c.mayWrite(), checkOverrides(req.Overrides)); err != nil {
 		return apiv1.Sandbox{}, false, err
 	}
-	once, err := m.once(c, idempotencyKey, "create", req)
+	once, err := m.once(c, idempotencyKey, "create", req, x)
 	if err != nil {
 		return apiv1.Sandbox{}, false, err
 	}
@@ -60,6 +66,7 @@ func (m *Manager) CreateSandbox(ctx context.Context, c Caller, req apiv1.CreateS
 		return apiv1.Sandbox{}, false, err
 	}
 	defer release()
+	from.extras = x
 	born, err := m.launch(c, from, req.Size, []apiv1.Overrides{req.Overrides}, once)
 	if err != nil {
 		return apiv1.Sandbox{}, false, err
@@ -205,8 +212,8 @@ func (m *Manager) admit(tx *store.Tx, c Caller, id string, from origin, size str
 			return b, err
 		}
 	}
-	sb.Settings.V, sb.Metadata.V, sb.Inherited.V = r.settings, req.Metadata, r.inherited
-	if err := cmp.Or(m.setEnv(sb, r.env), setSecrets(tx, sb, r.secrets), m.admitNew(tx, t, r.settings.Size)); err != nil {
+	sb.Settings.V, sb.Metadata.V, sb.Inherited.V, sb.Headers = r.settings, req.Metadata, r.inherited, r.headers
+	if err := cmp.Or(m.setEnv(sb, r.env), setSecrets(tx, sb, r.secrets), m.addExtras(c, sb, from.extras), m.admitNew(tx, t, r.settings.Size)); err != nil {
 		return b, err
 	}
 	if b.tenant, err = m.tenant(tx, *sb); err != nil {

@@ -99,7 +99,7 @@ func (m *Manager) fork(c Caller, id string, reqs []apiv1.Overrides, once *once) 
 	for _, s := range secrets {
 		from.source.secrets = append(from.source.secrets, s.Name)
 	}
-	from.source.fork, from.head = true, sb.HeadID
+	from.source.fork, from.source.headers, from.head = true, sb.Headers, sb.HeadID
 	from.capture = func() error {
 		defer release() // the source goes on while its copies start
 		return m.fixMoment(sb, capture)

@@ -86,6 +86,7 @@ type Manager struct {
 	plans map[string]apiv1.Plan
 
 	locks  locks
+	lines  lines
 	events eventBuffer
 	rates  sync.Map // *rate.Limiter by key id
 	chores sync.Map // func() by what it is for; see later

@@ -39,7 +39,9 @@ func (m *Manager) rules(q store.Querier, sb store.Sandbox) (egress.Rules, error)
 		}
 		rules.Secrets = append(rules.Secrets, egress.Secret{Host: s.Host, Header: s.Header, Username: s.Username, Value: string(value)})
 	}
-	return rules, nil
+	own, err := m.openHeaders(sb)
+	rules.Secrets = append(rules.Secrets, own...)
+	return rules, err
 }
 
 func parseCIDRs(cidrs []string) ([]netip.Prefix, error) {

@@ -8,6 +8,7 @@ import (
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/fault"
 	"github.com/amberbox/amberbox/internal/policy"
+	"github.com/amberbox/amberbox/internal/store"
 )
 
 // source is the snapshot or sandbox that a new sandbox comes from.
@@ -18,6 +19,7 @@ type source struct {
 	settings  apiv1.Settings
 	env       map[string]string
 	secrets   []string
+	headers   store.Sealed
 }
 
 // resolved is what a new sandbox starts with.
@@ -25,6 +27,7 @@ type resolved struct {
 	settings  apiv1.Settings
 	env       map[string]string
 	secrets   []string
+	headers   store.Sealed
 	processes bool     // whether the source's go on
 	inherited []string // the settings that came from the source
 	widened   bool     // whether the request opened more than the source had
@@ -95,7 +98,7 @@ func (r *resolved) inherit(size string, req apiv1.Overrides, from source) {
 	}
 	withSecrets := from.fork && req.Secrets == nil
 	if withSecrets {
-		r.secrets = from.secrets
+		r.secrets, r.headers = from.secrets, from.headers
 	}
 	r.inherited = withoutGiven(slices.Collect(maps.Keys(given(req.Restrictions))), req.Restrictions)
 	for name, inherited := range map[string]bool{
@@ -192,6 +195,22 @@ func restrict(s *apiv1.Settings, req apiv1.Restrictions, plan apiv1.Plan) (widen
 	set(&s.AutoResume, req.AutoResume)
 	set(&s.RetentionSeconds, req.RetentionSeconds)
 	return widened, nil
+}
+
+// deny shuts ranges, and opens nothing.
+func deny(s *apiv1.Settings, cidrs []string) (err error) {
+	if len(cidrs) == 0 {
+		return nil
+	}
+	all := policies(*s)
+	i := slices.IndexFunc(all, func(p apiv1.NetworkPolicy) bool { return p.Type == apiv1.AllowAll })
+	if i < 0 {
+		i, all = len(all), append(all, apiv1.NetworkPolicy{Type: apiv1.AllowAll})
+	}
+	all[i].DenyCIDRs = slices.Concat(all[i].DenyCIDRs, cidrs)
+	all[i], err = policy.Normalize(all[i])
+	s.NetworkPolicy, s.NetworkBounds = all[0], all[1:]
+	return err
 }
 
 // capTimeout brings a runtime limit that nobody asked for now within the plan's.

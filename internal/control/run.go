@@ -90,6 +90,7 @@ func (m *Manager) beginRun(sb store.Sandbox) {
 	m.runs[sb.ID] = r
 	m.armLocked(sb, r)
 	m.mu.Unlock()
+	m.lines.notify(sb.ID)
 	m.credit.ring()
 }
 
@@ -120,6 +121,7 @@ func (m *Manager) guest(sb store.Sandbox) (*agent.Client, error) {
 
 // endRun stops a sandbox's timers.
 func (m *Manager) endRun(id string, suspended bool) {
+	defer m.lines.notify(id)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if r := m.runs[id]; r != nil {
@@ -198,6 +200,8 @@ func (m *Manager) enforceDeadlines(sb store.Sandbox) (err error) {
 	switch {
 	case sb.ExpiresAt.Passed(now) && sb.Settings.V.OnTimeout == apiv1.OnTimeoutSuspend:
 		_, err = m.suspend(sb, timedOut, forced)
+	case sb.ExpiresAt.Passed(now) && sb.Settings.V.OnTimeout == apiv1.OnTimeoutShutdown:
+		_, err = m.lose(sb, timedOut)
 	case sb.ExpiresAt.Passed(now):
 		err = m.discard(sb.ID, timedOut)
 	case idle:

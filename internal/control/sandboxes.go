@@ -27,7 +27,15 @@ func (m *Manager) GetSandbox(c Caller, id string) (apiv1.Sandbox, error) {
 }
 
 // ListSandboxes returns the caller's sandboxes.
-func (m *Manager) ListSandboxes(c Caller, f apiv1.SandboxFilter, p apiv1.Page) (none apiv1.List[apiv1.Sandbox], _ error) {
+func (m *Manager) ListSandboxes(c Caller, f apiv1.SandboxFilter, p apiv1.Page) (apiv1.List[apiv1.Sandbox], error) {
+	w, err := m.filterSandboxes(c, f)
+	if err != nil {
+		return apiv1.List[apiv1.Sandbox]{}, err
+	}
+	return page(m.db, store.Sandboxes, w, p, viewSandbox)
+}
+
+func (m *Manager) filterSandboxes(c Caller, f apiv1.SandboxFilter) (none store.Where, _ error) {
 	w, err := m.inGroup(c, f.GroupID)
 	if err != nil {
 		return none, err
@@ -44,7 +52,7 @@ func (m *Manager) ListSandboxes(c Caller, f apiv1.SandboxFilter, p apiv1.Page) (
 		}
 		w = w.Labelled(pair)
 	}
-	return page(m.db, store.Sandboxes, w, p, viewSandbox)
+	return w, nil
 }
 
 // alter runs a change of the caller's sandbox under its lock.

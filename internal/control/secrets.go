@@ -31,12 +31,10 @@ func (m *Manager) PutSecret(c Caller, groupRef string, req apiv1.PutSecret) (api
 		if s.Host, err = policy.Host(req.Host); err != nil {
 			return err
 		}
-		switch {
-		case !httpguts.ValidHeaderFieldName(s.Header) || slices.Contains(framingHeaders, s.Header):
-			return fault.Invalid("the header is not one that a secret can set; give a bare name such as Authorization or X-Api-Key")
-		case !httpguts.ValidHeaderFieldValue(req.Value):
-			return fault.Invalid("the value has a line break or another control character; remove it")
-		case strings.Contains(req.Username, ":"):
+		if err := checkHeader(s.Header, req.Value); err != nil {
+			return err
+		}
+		if strings.Contains(req.Username, ":") {
 			return fault.Invalid("Basic authentication allows no colon in the username; give the password as the value")
 		}
 		s.Owner = store.Owner{AccountID: g.AccountID, GroupID: g.ID}
@@ -47,6 +45,17 @@ func (m *Manager) PutSecret(c Caller, groupRef string, req apiv1.PutSecret) (api
 		return cmp.Or(below(tx, store.Secrets, inGroup, maxSecrets, "a group has %d secrets at most; delete one first"), store.Secrets.Insert(tx, &s))
 	})
 	return viewSecret(s), err
+}
+
+// checkHeader refuses what the gateway cannot add to a request. The name must be canonical.
+func checkHeader(name, value string) error {
+	switch {
+	case !httpguts.ValidHeaderFieldName(name) || slices.Contains(framingHeaders, name):
+		return fault.Invalid("the header is not one that a secret can set; give a bare name such as Authorization or X-Api-Key")
+	case !httpguts.ValidHeaderFieldValue(value):
+		return fault.Invalid("the value has a line break or another control character; remove it")
+	}
+	return nil
 }
 
 // ListSecrets returns a group's secrets, without their values.

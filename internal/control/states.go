@@ -59,6 +59,11 @@ func (m *Manager) moveIn(tx *store.Tx, id string, s step) (store.Sandbox, error)
 			}
 			sb.StartedAt, sb.ExpiresAt = 0, 0
 		}
+		if s.to == apiv1.Deleting {
+			if err := store.Ports.Delete(tx, store.Is("sandbox_id", id)); err != nil {
+				return err
+			}
+		}
 		switch {
 		case s.to == apiv1.Running && from != apiv1.Suspending:
 			sb.StartedAt, sb.MeteredAt, sb.ExpiresAt = now, now, now.Deadline(sb.Settings.V.TimeoutSeconds)
@@ -68,7 +73,7 @@ func (m *Manager) moveIn(tx *store.Tx, id string, s step) (store.Sandbox, error)
 		case s.to == apiv1.Deleting:
 			sb.ResumableUntil = 0
 		case s.to == apiv1.Failed || s.to == apiv1.Gone:
-			sb.EndedAt, sb.Env = now, ""
+			sb.EndedAt, sb.Env, sb.Headers, sb.TokenKeys = now, "", "", ""
 		}
 		sb.Status, sb.StatusReason = s.to, s.reason
 		if s.event == "" {

@@ -128,8 +128,8 @@ func importedSettings(s apiv1.Settings, plan apiv1.Plan) (_ apiv1.Settings, err 
 	switch {
 	case slices.Min(timers) < 0 || slices.Max(timers) > maxSeconds:
 		return s, errors.New("a timeout is out of range")
-	case s.OnTimeout != apiv1.OnTimeoutTerminate && s.OnTimeout != apiv1.OnTimeoutSuspend:
-		return s, errors.New("on_timeout is neither terminate nor suspend")
+	case !slices.Contains([]string{apiv1.OnTimeoutTerminate, apiv1.OnTimeoutSuspend, apiv1.OnTimeoutShutdown}, s.OnTimeout):
+		return s, errors.New("on_timeout is not terminate, suspend or shutdown")
 	case s.StartCommand != nil && longer(*s.StartCommand, maxStartCommand),
 		longer(s.Defaults.User, maxDefaultUser), longer(s.Defaults.Cwd, maxDefaultCwd):
 		return s, errors.New("start_command or a default is too long")

@@ -6,6 +6,7 @@ import (
 	"crypto/hkdf"
 	"crypto/hmac"
 	"crypto/sha256"
+	"encoding/base32"
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json/v2"
@@ -20,6 +21,7 @@ import (
 type vault struct {
 	aead           cipher.AEAD
 	fingerprintKey []byte
+	signingKey     []byte
 }
 
 // sealedFormat starts every sealed value: AES-256-GCM with a random nonce, in base64.
@@ -30,7 +32,7 @@ func newVault(secret []byte) (vault, error) {
 	if len(secret) != keySize {
 		return vault{}, fmt.Errorf("the secret key has %d bytes, not %d; restore it from a backup", len(secret), keySize)
 	}
-	keys, err := hkdf.Key(sha256.New, secret, nil, "amberbox vault", 2*keySize)
+	keys, err := hkdf.Key(sha256.New, secret, nil, "amberbox vault", 3*keySize)
 	if err != nil {
 		return vault{}, err
 	}
@@ -39,7 +41,7 @@ func newVault(secret []byte) (vault, error) {
 		return vault{}, err
 	}
 	aead, err := cipher.NewGCMWithRandomNonce(block)
-	return vault{aead: aead, fingerprintKey: keys[keySize:]}, err
+	return vault{aead: aead, fingerprintKey: keys[keySize : 2*keySize], signingKey: keys[2*keySize:]}, err
 }
 
 func (v vault) seal(plain []byte) store.Sealed {
@@ -75,6 +77,16 @@ func (v vault) openEnv(sealed store.Sealed) (map[string]string, error) {
 		return nil, err
 	}
 	return env, json.Unmarshal(plain, &env)
+}
+
+// signatureLength gives 160 bits.
+const signatureLength = 32
+
+// sign returns lower-case letters and digits that only this server can derive from text.
+func (v vault) sign(text string) string {
+	mac := hmac.New(sha256.New, v.signingKey)
+	mac.Write([]byte(text))
+	return strings.ToLower(base32.StdEncoding.EncodeToString(mac.Sum(nil))[:signatureLength])
 }
 
 // fingerprint identifies a request without giving away the env values in it.

@@ -14,6 +14,7 @@ import (
 	"github.com/moby/sys/user"
 
 	"github.com/amberbox/amberbox/internal/tree"
+	"github.com/amberbox/amberbox/internal/wire"
 )
 
 // An account is who a call acts for.
@@ -33,7 +34,7 @@ func lookupAccount(spec string) (account, error) {
 	group, _ := readConfig("/etc/group")
 	found, err := user.GetExecUser(spec, nil, bytes.NewReader(passwd), bytes.NewReader(group))
 	if err != nil {
-		return account{}, invalid("the sandbox has no user %.100q: %v", spec, err)
+		return account{}, invalid(wire.NoSuchUser+" %.100q: %v", spec, err)
 	}
 	a := account{
 		Owner: tree.Owner{UID: found.Uid, GID: found.Gid},

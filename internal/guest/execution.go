@@ -33,6 +33,7 @@ type execution struct {
 	command  string
 	created  time.Time
 	terminal bool
+	origin   wire.Process
 	// process is nil if the program could not be run.
 	process *process
 	stdin   input

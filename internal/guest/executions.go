@@ -82,7 +82,7 @@ func (s *server) exec(c *call) error {
 	}
 	e := &execution{
 		id: c.Execution, command: wire.Describe(c.Command.Script, c.Command.Argv), created: time.Now(),
-		output: newOutput(), done: make(chan struct{}), terminal: prog.terminal,
+		output: newOutput(), done: make(chan struct{}), terminal: prog.terminal, origin: originOf(prog, c.Command),
 	}
 	return e.watch(c, func() error {
 		return s.executions.run(e, func() error { return e.start(s.procs, prog, c.Command) })

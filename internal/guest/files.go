@@ -77,15 +77,31 @@ func describeFile(name string, info fs.FileInfo, readlink func() (string, error)
 	return e
 }
 
-func (f fileCall) list() error {
+func (f fileCall) openFolder() (*os.Root, fs.FileInfo, error) {
 	info, err := os.Stat(f.path)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
 	if !info.IsDir() {
-		return invalid("%s is not a folder", f.path)
+		return nil, nil, invalid("%s is not a folder", f.path)
 	}
 	root, err := os.OpenRoot(f.path)
+	return root, info, err
+}
+
+// walk is tree.Walk, up to the most entries that a listing may have.
+func (f fileCall) walk(root *os.Root, visit tree.Visitor) error {
+	count := 0
+	return tree.Walk(root, func(dir *os.Root, name string, info fs.FileInfo) error {
+		if count++; count > wire.MaxEntries {
+			return refuse(apiv1.ErrTooLarge, "%s holds over %d entries; list a smaller folder", f.path, wire.MaxEntries)
+		}
+		return visit(dir, name, info)
+	})
+}
+
+func (f fileCall) list() error {
+	root, info, err := f.openFolder()
 	if err != nil {
 		return err
 	}
@@ -93,11 +109,7 @@ func (f fileCall) list() error {
 	if err := f.SendJSON(wire.Message, f.file(info)); err != nil {
 		return err
 	}
-	count := 0
-	err = tree.Walk(root, func(dir *os.Root, name string, info fs.FileInfo) error {
-		if count++; count > wire.MaxEntries {
-			return refuse(apiv1.ErrTooLarge, "%s holds over %d entries; list a smaller folder", f.path, wire.MaxEntries)
-		}
+	err = f.walk(root, func(dir *os.Root, name string, info fs.FileInfo) error {
 		entry := describeFile(name, info, func() (string, error) { return dir.Readlink(info.Name()) })
 		if err := f.SendJSON(wire.Message, entry); err != nil || f.Recursive {
 			return err
@@ -195,6 +207,9 @@ func (f fileCall) write() error {
 			return err
 		}
 		attrs = tree.Attrs{Mode: old.Mode(), Owner: tree.OwnerOf(old)}
+	}
+	if len(f.Attributes) > 0 {
+		attrs.Finish = func(file *os.File) error { return setAttributes(file, f.Attributes) }
 	}
 	if f.Mode != nil {
 		attrs.Mode = tree.FileMode(*f.Mode)

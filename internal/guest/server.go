@@ -136,6 +136,8 @@ func (s *server) handle(c *call) error {
 		return s.exec(c)
 	case wire.OpExecutions:
 		return s.listExecutions(c)
+	case wire.OpProcesses:
+		return s.listProcesses(c)
 	case wire.OpAttach:
 		return s.onExecution(c, (*execution).attach)
 	case wire.OpStdin:
@@ -152,6 +154,12 @@ func (s *server) handle(c *call) error {
 		return onPath(c, fileCall.watch)
 	case wire.OpStat:
 		return onPath(c, fileCall.stat)
+	case wire.OpInspect:
+		return onPath(c, fileCall.inspect)
+	case wire.OpMakeDir:
+		return onPath(c, fileCall.makeDir)
+	case wire.OpMove:
+		return onPath(c, fileCall.move)
 	case wire.OpList:
 		return onPath(c, fileCall.list)
 	case wire.OpRead:

@@ -28,6 +28,7 @@ type Config struct {
 
 	DataDir, PoolDir, RuntimeDir string
 	Listen, TLSCert, TLSKey      string
+	PreviewDomain, PublicURL     string
 	BaseImage                    string
 	PoolSize                     int
 	MinFreeMemory, MinFreeDisk   byteSize
@@ -52,6 +53,8 @@ func (c *Config) Flags() *pflag.FlagSet {
 	f.StringVar(&c.Listen, "listen", DefaultListen, "`address` of the API")
 	f.StringVar(&c.TLSCert, "tls-cert", "", "PEM `file` with the certificate chain, to serve HTTPS")
 	f.StringVar(&c.TLSKey, "tls-key", "", "PEM `file` with the certificate's key")
+	f.StringVar(&c.PreviewDomain, "preview-domain", "localhost", "`domain` under which each exposed port gets a name")
+	f.StringVar(&c.PublicURL, "public-url", "", "`URL` of a proxy before this server, whose scheme and port the ports' URLs take")
 	f.StringVar(&c.BaseImage, "base-image", "", "image archive or layout `path` to use as base, which is otherwise built on the first start")
 	f.IntVar(&c.PoolSize, "pool-size", 8, "booted sandboxes of the default image and size to keep ready")
 	f.StringVar(&c.PoolDir, "pool-dir", "", "btrfs `mount` for the sandboxes' disks, instead of a file in the data folder")

@@ -9,6 +9,7 @@ import (
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/api"
 	"github.com/amberbox/amberbox/internal/fault"
+	"github.com/amberbox/amberbox/internal/preview"
 )
 
 // front answers /healthz, and tells all callers what the server is doing
@@ -16,19 +17,22 @@ import (
 type front struct {
 	handler atomic.Pointer[http.Handler]
 	doing   atomic.Value
+	// previews are the hosts whose every path is a sandbox's.
+	previews preview.Domain
 }
 
-func newFront() *front {
-	f := &front{}
+func newFront(previews preview.Domain) *front {
+	f := &front{previews: previews}
 	f.doing.Store("opening its data")
 	return f
 }
 
 func (f *front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	_, isPreview := f.previews.Label(r.Host)
 	switch handler := f.handler.Load(); {
 	case handler == nil:
 		api.WriteError(w, fault.New(apiv1.ErrNoCapacity, "the server is starting: %s", f.doing.Load()))
-	case r.URL.Path == "/healthz":
+	case r.URL.Path == "/healthz" && !isPreview:
 		w.Header().Set("Content-Type", apiv1.MediaJSON)
 		_, _ = io.WriteString(w, `{"status":"ok"}`+"\n")
 	default:

@@ -23,6 +23,7 @@ import (
 	"github.com/amberbox/amberbox/internal/image"
 	"github.com/amberbox/amberbox/internal/machine"
 	"github.com/amberbox/amberbox/internal/node"
+	"github.com/amberbox/amberbox/internal/preview"
 	"github.com/amberbox/amberbox/internal/store"
 )
 
@@ -82,7 +83,8 @@ func (p *parts) open(ctx context.Context) error {
 	if err := n.Warm(ctx, base, control.NodeSize(p.Sizes[control.DefaultSize])); err != nil {
 		return fmt.Errorf("start a first sandbox: %w", err)
 	}
-	p.front.handler.Store(new(api.New(m, p.log, newMetrics(m, n))))
+	previews := &preview.Proxy{Domain: p.front.previews, Open: m.OpenPreview, Log: p.log}
+	p.front.handler.Store(new(previews.Before(api.New(m, p.log, newMetrics(m, n), previews.Domain))))
 	return nil
 }
 

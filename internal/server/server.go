@@ -15,6 +15,7 @@ import (
 	"github.com/jonboulle/clockwork"
 
 	"github.com/amberbox/amberbox/internal/control"
+	"github.com/amberbox/amberbox/internal/preview"
 )
 
 // Options are what a program that embeds the server may replace.
@@ -42,6 +43,10 @@ func Run(ctx context.Context, c Config, opts Options) error {
 	if err := errors.Join(c.Plans.check(c.Sizes), checkHost(c)); err != nil {
 		return err
 	}
+	previews, err := preview.NewDomain(c.PreviewDomain, c.PublicURL)
+	if err != nil {
+		return err
+	}
 	lock, err := c.claimDataDir()
 	if err != nil {
 		return err
@@ -54,7 +59,7 @@ func Run(ctx context.Context, c Config, opts Options) error {
 
 	requests, cutRequests := context.WithCancel(context.Background())
 	defer cutRequests()
-	front := newFront()
+	front := newFront(previews)
 	web := &http.Server{
 		Handler:           front,
 		BaseContext:       func(net.Listener) context.Context { return requests },

@@ -103,7 +103,7 @@ func TestQueryPlans(t *testing.T) {
 
 		{"create: the account's slots", counting(Sandboxes, own.Active()), []string{"SEARCH sandboxes sandboxes_by_status (status=? AND account_id=?)"}},
 		{"create: the group's slots", counting(Sandboxes, group.Active()), []string{"SEARCH sandboxes sandboxes_by_group (account_id=? AND group_id=? AND status=?)"}},
-		{"create: labels", func(tx *Tx) error { return SetLabels(tx, "sbx7", map[string]string{"a": "b"}) }, []string{"SEARCH labels labels_1 (id=?)", byID}},
+		{"create: labels", func(tx *Tx) error { return SetLabels(tx, "sbx7", map[string]string{"a": "b"}) }, []string{"SEARCH labels labels_1 (id=?)", "SEARCH ports ports_3 (sandbox_id=?)", byID}},
 		{"a change of status", func(tx *Tx) error { return tx.exec("UPDATE sandboxes SET status = ? WHERE id = ?", "deleting", "sbx7") }, []string{byID, "SEARCH labels labels_1 (id=?)"}},
 		{"stored bytes", func(tx *Tx) error { return errOf(StoredBytes(tx, "acc")) }, []string{ // only for a plan that caps them
 			"SEARCH images images_2 (account_id=?)", "SEARCH sandboxes sandboxes_by_status (status=? AND account_id=?)",

@@ -14,6 +14,7 @@ var (
 	Sandboxes = table[Sandbox]("sandboxes")
 	Snapshots = table[Snapshot]("snapshots")
 	Events    = table[Event]("events")
+	Ports     = table[Port]("ports")
 	Usages    = table[Usage]("usage")
 	Credits   = table[Credit]("credits")
 	Replays   = table[Replay]("replays")
@@ -89,6 +90,13 @@ type Caps struct {
 	Processes   int   `json:"processes"`
 }
 
+// Ingress says how requests that come with a token reach a sandbox's ports.
+type Ingress struct {
+	Private  bool   `json:"private,omitzero"`   // the token in a port's host name is not enough
+	Host     string `json:"host,omitzero"`      // the Host that the guest sees, where ${PORT} is the port
+	TLSPorts []int  `json:"tls_ports,omitzero"` // those that speak HTTPS
+}
+
 // Heritage is what passes from a sandbox to its snapshots.
 type Heritage struct {
 	Image       string               `db:"image"`
@@ -96,6 +104,7 @@ type Heritage struct {
 	Settings    JSON[apiv1.Settings] `db:"settings"`
 	Caps        JSON[Caps]           `db:"caps"`
 	Env         Sealed               `db:"env"`
+	Ingress     JSON[Ingress]        `db:"ingress"`
 }
 
 // Sandbox is the record of a sandbox.
@@ -109,6 +118,8 @@ type Sandbox struct {
 	StatusReason string                  `db:"status_reason"`
 	EnvKeys      JSON[[]string]          `db:"env_keys"`
 	Secrets      JSON[[]string]          `db:"secrets"`
+	Headers      Sealed                  `db:"headers"`    // its own secrets
+	TokenKeys    string                  `db:"token_keys"` // see TokenHolders
 	Inherited    JSON[[]string]          `db:"inherited"`
 	SourceID     string                  `db:"source_id"` // the snapshot that it was made from
 	ParentID     string                  `db:"parent_id"` // the sandbox that it came from
@@ -161,6 +172,15 @@ type Event struct {
 	Egress    JSON[*apiv1.Egress] `db:"egress"`
 	Count     int64               `db:"count"`
 	LastAt    Time                `db:"last_at"`
+}
+
+// Port is a port of a sandbox that has a URL.
+type Port struct {
+	Row
+	SandboxID string `db:"sandbox_id"`
+	Port      int    `db:"port"`
+	Hash      string `db:"hash"`
+	Label     Sealed `db:"label"` // the secret start of the URL's host
 }
 
 // Usage is what one sandbox ran on one day.

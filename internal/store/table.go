@@ -144,6 +144,10 @@ func (t Table[T]) aggregate(q Querier, expr string, w Where) (int64, error) {
 // Page returns one page of the records that match, newest first, and the
 // cursor of the next page if there is one.
 func (t Table[T]) Page(q Querier, w Where, page apiv1.Page) (records []T, next string, err error) {
+	after, order := "seq < ?", "DESC"
+	if w.oldestFirst {
+		after, order = "seq > ?", "ASC"
+	}
 	if page.StartingAfter != "" {
 		// Within the caller's scope, so that it learns nothing of others' ids.
 		last, err := t.Newest(q, w.scope().Is("id", page.StartingAfter))
@@ -152,10 +156,10 @@ func (t Table[T]) Page(q Querier, w Where, page apiv1.Page) (records []T, next s
 		} else if err != nil {
 			return nil, "", err
 		}
-		w = w.and("seq < ?", rowOf(&last).Seq)
+		w = w.and(after, rowOf(&last).Seq)
 	}
 	lead := cmp.Or(w.lead, t.name)
-	query := "SELECT " + t.name + ".* FROM " + lead + w.join + w.sql() + " ORDER BY " + lead + ".seq DESC LIMIT ?"
+	query := "SELECT " + t.name + ".* FROM " + lead + w.join + w.sql() + " ORDER BY " + lead + ".seq " + order + " LIMIT ?"
 	records, err = column[T](q, query, append(w.args, page.Limit+1)...)
 	if len(records) > page.Limit {
 		records = records[:page.Limit]

@@ -11,7 +11,8 @@ type Where struct {
 	args       []any
 	owner      *Where // what Scoped froze
 	// lead is the table that orders a page, if it is not the records' own, and join leads from it to them.
-	lead, join string
+	lead, join  string
+	oldestFirst bool
 }
 
 // Is selects the records whose column has a value.
@@ -49,6 +50,15 @@ func (w Where) Between(column, from, to string) Where {
 	if to != "" {
 		w = w.and(column+" <= ?", to)
 	}
+	return w
+}
+
+// CreatedSince narrows w to the records that were not made before a time.
+func (w Where) CreatedSince(t Time) Where { return w.and("created_at >= ?", t) }
+
+// OldestFirst reverses the order of pages.
+func (w Where) OldestFirst() Where {
+	w.oldestFirst = true
 	return w
 }
 

@@ -21,6 +21,8 @@ type Attrs struct {
 	Owner *Owner
 	// ModTime is the present if it is zero.
 	ModTime time.Time
+	// Finish, if set, is given the file once its content is written.
+	Finish func(*os.File) error
 }
 
 // WriteFile atomically replaces the entry name of dir with a file that write
@@ -29,9 +31,12 @@ func WriteFile(dir *os.Root, name string, attrs Attrs, write func(io.Writer) err
 	return replace(dir, name, func(temp string) error { return create(dir, temp, attrs, write) })
 }
 
+// TempPrefix starts the name that a file has while it is being written.
+const TempPrefix = ".amberbox-"
+
 // replace renames what build makes over the entry name of dir.
 func replace(dir *os.Root, name string, build func(temp string) error) error {
-	temp := filepath.Join(filepath.Dir(name), ".amberbox-"+rand.Text()[:12])
+	temp := filepath.Join(filepath.Dir(name), TempPrefix+rand.Text()[:12])
 	err := build(temp)
 	if err == nil {
 		err = dir.Rename(temp, name)
@@ -49,6 +54,9 @@ func create(dir *os.Root, name string, attrs Attrs, write func(io.Writer) error)
 		return err
 	}
 	err = write(f)
+	if err == nil && attrs.Finish != nil {
+		err = attrs.Finish(f)
+	}
 	if err == nil && attrs.Owner != nil {
 		err = f.Chown(attrs.Owner.UID, attrs.Owner.GID)
 	}

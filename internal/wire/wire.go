@@ -86,9 +86,13 @@ type Request struct {
 
 	Port uint16 `json:"port,omitzero"`
 
-	Path      string  `json:"path,omitzero"`
-	Mode      *uint32 `json:"mode,omitzero"`
-	Recursive bool    `json:"recursive,omitzero"`
+	Path        string  `json:"path,omitzero"`
+	Mode        *uint32 `json:"mode,omitzero"`
+	Recursive   bool    `json:"recursive,omitzero"`
+	Depth       int     `json:"depth,omitzero"`
+	Destination string  `json:"destination,omitzero"`
+	// Attributes are the extended attributes of a file that is written.
+	Attributes map[string]string `json:"attributes,omitzero"`
 }
 
 // Command is what OpExec runs: Script through a shell, or else Argv.
@@ -102,6 +106,7 @@ type Command struct {
 	WorkDir   string `json:"work_dir,omitzero"`
 	Stdin     []byte `json:"stdin,omitzero"`
 	OpenStdin bool   `json:"open_stdin,omitzero"`
+	Tag       string `json:"tag,omitzero"`
 	// TimeoutMS is running time; zero means no limit.
 	TimeoutMS int64 `json:"timeout_ms,omitzero"`
 	// Terminal replaces the pipes. With it, an empty command is a login shell.

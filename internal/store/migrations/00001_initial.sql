@@ -81,8 +81,11 @@ CREATE TABLE sandboxes (
     settings        TEXT NOT NULL,
     caps            TEXT NOT NULL,
     env             TEXT NOT NULL, -- sealed
+    ingress         TEXT NOT NULL,
     env_keys        TEXT NOT NULL,
     secrets         TEXT NOT NULL,
+    headers         TEXT NOT NULL, -- sealed
+    token_keys      TEXT NOT NULL,
     inherited       TEXT NOT NULL,
     source_id       TEXT NOT NULL,
     parent_id       TEXT NOT NULL,
@@ -108,6 +111,7 @@ CREATE INDEX sandboxes_listed_by_group ON sandboxes (account_id, group_id, seq) 
 CREATE INDEX sandboxes_by_group ON sandboxes (account_id, group_id, status, seq);
 CREATE INDEX sandboxes_listed_by_name ON sandboxes (account_id, name, seq) WHERE status <> 'deleted';
 CREATE INDEX sandboxes_by_name ON sandboxes (account_id, name, status, seq);
+CREATE INDEX sandboxes_with_tokens ON sandboxes (status, id, token_keys) WHERE token_keys <> '';
 CREATE INDEX sandboxes_metered ON sandboxes (account_id) WHERE metered_at > 0;
 CREATE INDEX sandboxes_retained ON sandboxes (resumable_until) WHERE resumable_until > 0;
 CREATE INDEX sandboxes_ended ON sandboxes (ended_at) WHERE ended_at > 0;
@@ -143,6 +147,7 @@ CREATE TABLE snapshots (
     settings     TEXT NOT NULL,
     caps         TEXT NOT NULL,
     env          TEXT NOT NULL, -- sealed
+    ingress      TEXT NOT NULL,
     held         BOOLEAN NOT NULL,
     disk_bytes   BIGINT NOT NULL,
     memory_bytes BIGINT NOT NULL,
@@ -175,6 +180,17 @@ CREATE TABLE events (
 );
 CREATE INDEX events_by_sandbox ON events (sandbox_id, seq);
 CREATE INDEX events_by_type ON events (sandbox_id, type, seq);
+
+CREATE TABLE ports (
+    id         TEXT PRIMARY KEY,
+    seq        BIGINT NOT NULL,
+    created_at BIGINT NOT NULL,
+    sandbox_id TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
+    port       BIGINT NOT NULL,
+    hash       TEXT NOT NULL UNIQUE, -- of the label
+    label      TEXT NOT NULL, -- sealed
+    UNIQUE (sandbox_id, port)
+);
 
 CREATE TABLE usage (
     id          TEXT PRIMARY KEY, -- sandbox and day

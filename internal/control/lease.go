@@ -1,0 +1,101 @@
+package control
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/amberbox/amberbox/apiv1"
+	"github.com/amberbox/amberbox/internal/node"
+	"github.com/amberbox/amberbox/internal/store"
+)
+
+// Lease asks that a sandbox run for a while.
+type Lease struct {
+	// Seconds count from now. A running sandbox never gets less than it has left.
+	// With 0 it keeps what it has left, and a suspended one gets its own timeout.
+	Seconds int64
+	// Reboot starts a suspended sandbox from its disk, and drops its processes.
+	Reboot bool
+}
+
+// LeaseSandbox resumes a sandbox if it has to, and moves the end of the present
+// run. Later runs have the sandbox's own timeout.
+func (m *Manager) LeaseSandbox(c Caller, id string, l Lease) (resumed bool, _ error) {
+	plan := m.Plan(c)
+	if l.Seconds != 0 {
+		if _, err := restrict(&apiv1.Settings{}, apiv1.Restrictions{TimeoutSeconds: &l.Seconds}, plan); err != nil {
+			return false, err
+		}
+	}
+	_, err := m.alter(c, id, func(sb store.Sandbox) (_ store.Sandbox, err error) {
+		if resumed = sb.Status != apiv1.Running; resumed {
+			if sb, err = m.wake(sb, l.Reboot); err != nil {
+				return sb, err
+			}
+		}
+		end := store.Earliest(m.now().Plus(l.Seconds), sb.StartedAt.Deadline(plan.MaxTimeoutSeconds))
+		if l.Seconds == 0 || !resumed && (sb.ExpiresAt == 0 || sb.ExpiresAt >= end) {
+			return sb, nil
+		}
+		err = m.db.Write(func(tx *store.Tx) (err error) {
+			sb, err = store.Sandboxes.Update(tx, id, func(sb *store.Sandbox) error {
+				if sb.Status != apiv1.Running { // overtaken by a delete
+					return wrongState(*sb)
+				}
+				sb.ExpiresAt = end
+				return nil
+			})
+			return err
+		})
+		if err == nil {
+			m.arm(sb)
+		}
+		return sb, err
+	})
+	return resumed, err
+}
+
+// wake is resume, but for a reboot it first drops the checkpoint, if the resume will be admitted.
+func (m *Manager) wake(sb store.Sandbox, reboot bool) (store.Sandbox, error) {
+	checkpoint := sb.Checkpoint
+	if !reboot || checkpoint == "" || sb.Status != apiv1.Suspended {
+		return m.resume(sb)
+	}
+	err := m.db.Write(func(tx *store.Tx) error {
+		t, err := m.terms(tx, sb.Owner)
+		if err != nil {
+			return err
+		}
+		if err := cmp.Or(node.Shortage{Memory: m.node.Shortage().Memory}.Err(), m.admitRun(tx, t, sb.Settings.V.Size)); err != nil {
+			return err
+		}
+		sb, err = store.Sandboxes.Update(tx, sb.ID, func(sb *store.Sandbox) error {
+			sb.StatusReason = lossReason("it was rebooted")
+			return dropCheckpoint(tx, sb)
+		})
+		return errors.Join(err, m.logEvent(tx, sb.ID, apiv1.EventDied, sb.StatusReason))
+	})
+	if err != nil {
+		return sb, err
+	}
+	m.letGo(node.Holdings{Checkpoint: checkpoint})
+	return m.resume(sb)
+}
+
+// PauseSandbox suspends a running sandbox, with its processes or only its disk.
+// Unlike SuspendSandbox, it refuses one that is suspended already.
+func (m *Manager) PauseSandbox(c Caller, id string, processes bool) error {
+	_, err := m.alter(c, id, func(sb store.Sandbox) (store.Sandbox, error) {
+		if sb.Status != apiv1.Running {
+			return sb, wrongState(sb)
+		} else if processes {
+			return m.suspend(sb, "", requested)
+		}
+		usage, err := m.measure(sb)
+		if err := cmp.Or(err, admitBytes(m.db, sb.AccountID, m.Plan(c), sb.BaseBytes+usage.DiskBytes)); err != nil {
+			return sb, err
+		}
+		return m.lose(sb, "it was shut down")
+	})
+	return err
+}
