@@ -5,17 +5,28 @@ export CGO_ENABLED := 0
 RUNTIME    := bin/amberbox-runtime
 BASE_IMAGE := .cache/base.tar
 LINTER     := .cache/golangci-lint-v2.15.0
+NODE_TOOLS := node_modules/.package-lock.json
 SUDO       := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=PATH)
 
 HOST_PACKAGES := btrfs-progs mmdebstrap debian-archive-keyring
 TEST_PACKAGES := gcc libc6-dev git busybox-static musl musl-tools tmux
 
-.PHONY: build run test lint bench clean host-packages
+# The detector would slow SQLite and compression tenfold, and they are not ours to check.
+RACE := -race -gcflags='modernc.org/...=-race=false' -gcflags='github.com/klauspost/...=-race=false'
 
-build:
+.PHONY: build server runtime run test test-tools race-server lint lint-go lint-js bench clean host-packages test-packages
+.DEFAULT_GOAL := build
+
+include $(wildcard sdk/*.mk internal/console/*.mk packaging/*.mk)
+
+build: server runtime
+
+server:
 	go build -o bin/amberbox ./cmd/amberbox
 	go build -o bin/examples/ ./examples/...
-	@# Without the commit in them, these change only when their code does, and so does the runtime's hash.
+
+# Without the commit in them, these change only when their code does, and so does the runtime's hash.
+runtime:
 	go build -buildvcs=false -ldflags=-s -o $(RUNTIME)/runsc ./cmd/runsc
 	go build -buildvcs=false -ldflags=-s -o $(RUNTIME)/gvisor-bin/gvisor_sentry gvisor.dev/gvisor/runsc/cmd/sentry
 	go build -buildvcs=false -ldflags=-s -o $(RUNTIME)/gvisor-bin/ ./cmd/gvisor-proc-umounter ./cmd/gvisor-sentry-prewarmer
@@ -24,30 +35,45 @@ build:
 host-packages:
 	@scripts/install-packages $(HOST_PACKAGES)
 
-$(BASE_IMAGE): internal/image/bootstrap.go internal/image/base.sh | host-packages build
+test-packages: host-packages
+	@scripts/install-packages $(TEST_PACKAGES)
+
+$(BASE_IMAGE): internal/image/bootstrap.go internal/image/base.sh | host-packages server
 	@mkdir -p .cache
 	$(SUDO) bin/amberbox image bootstrap -o $@
+
+$(NODE_TOOLS): package-lock.json
+	npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
 
 run: host-packages build
 	@bin/amberbox run -- true </dev/null # starts the server if there is none
 	@bin/examples/counter
 
-test: host-packages build $(BASE_IMAGE)
-	@scripts/install-packages $(TEST_PACKAGES)
-	CGO_ENABLED=1 go build -race -o bin/amberbox-race ./cmd/amberbox
-	CGO_ENABLED=1 go test -race -count=1 -p 1 -timeout 12m -exec '$(SUDO) env AMBERBOX_TEST_SERVER=amberbox-race' ./...
+race-server: test-packages
+	CGO_ENABLED=1 go build $(RACE) -o bin/amberbox-race ./cmd/amberbox
+
+test-tools: test-packages build race-server $(BASE_IMAGE) $(NODE_TOOLS)
+
+test: test-tools
+	CGO_ENABLED=1 go test $(RACE) -vet=off -count=1 -timeout 12m -exec '$(SUDO) env AMBERBOX_TEST_SERVER=amberbox-race' $(TESTFLAGS) \
+		$$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...)
 
 $(LINTER):
 	GOBIN=$(CURDIR)/.cache go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 	mv .cache/golangci-lint $@
 
-lint: $(LINTER)
+lint: lint-go lint-js
+
+lint-go: $(LINTER)
 	$(LINTER) run
 
-bench: host-packages build $(BASE_IMAGE)
+lint-js: $(NODE_TOOLS)
+	npx eslint
+
+bench: host-packages build $(BASE_IMAGE) $(NODE_TOOLS)
 	@scripts/install-packages docker.io
 	go build -o bin/bench ./bench
 	$(SUDO) bin/bench $(BENCHFLAGS)
 
 clean:
-	rm -rf bin .cache
+	rm -rf bin .cache dist node_modules

@@ -1,5 +1,7 @@
 package main
 
+import "slices"
+
 // A row is one line of the table. It measures a cost, so less is better.
 type row struct {
 	name     string
@@ -23,7 +25,7 @@ func rows() []row {
 			peerName: "with 10 MiB", peer: branchOn(small, work), target: faster(1 / 1.5),
 		}
 	}
-	return []row{
+	return slices.Concat([]row{
 		besideDocker("Create + first command, from the pool", "create, start, exec", createAndRun, faster(10)),
 		{
 			name:     "Create + first command, no pool",
@@ -62,7 +64,7 @@ func rows() []row {
 
 		{name: "Allowed HTTPS download of 1 GiB", ours: throughGateway(fetch), peerName: veth, peer: overVeth(fetch), target: faster(0.7)},
 		{name: "New HTTPS connection", ours: throughGateway(connect), peerName: veth, peer: overVeth(connect), target: addsUnder(1)},
-	}
+	}, e2bRows(), sdkRows(), mcpRows(), consoleRows())
 }
 
 // measure takes the peer's samples and then ours.

@@ -83,6 +83,7 @@ login" saved, else this host's.`,
 	section("Snapshots and images", snapshotCommand(), diffCommand(), forkCommand(), rollbackCommand(), buildCommand(), imageCommand())
 	section("Network", portCommand(), portForwardCommand(), eventsCommand(), policyCommand(), secretCommand())
 	section("Accounts", loginCommand(), accountCommand(), groupCommand(), keyCommand(), usageCommand())
+	section("Other ways in", consoleCommand(), mcpCommand(), variablesCommand())
 	if host := hostCommands(); len(host) > 0 {
 		section("This host", host...)
 	}

@@ -84,7 +84,8 @@ func (p *parts) open(ctx context.Context) error {
 		return fmt.Errorf("start a first sandbox: %w", err)
 	}
 	previews := &preview.Proxy{Domain: p.front.previews, Open: m.OpenPreview, Log: p.log}
-	p.front.handler.Store(new(previews.Before(api.New(m, p.log, newMetrics(m, n), previews.Domain))))
+	v1 := api.New(m, p.log, newMetrics(m, n), previews.Domain)
+	p.front.handler.Store(new(p.withE2B(m, v1, previews.Before(p.withConsole(m, v1, p.withMCP(m, v1, v1))))))
 	return nil
 }
 

@@ -1,0 +1,3 @@
+package main
+
+func e2bRows() []row { return nil }

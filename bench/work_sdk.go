@@ -1,0 +1,3 @@
+package main
+
+func sdkRows() []row { return nil }

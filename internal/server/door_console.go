@@ -1,0 +1,9 @@
+package server
+
+import (
+	"net/http"
+
+	"github.com/amberbox/amberbox/internal/control"
+)
+
+func (p *parts) withConsole(_ *control.Manager, _, next http.Handler) http.Handler { return next }
