@@ -14,7 +14,7 @@ type Exec struct {
 	TimeoutMS  *int64            `json:"timeout_ms,omitzero" minimum:"0" maximum:"3153600000000" doc:"Running time; 0 for none. Default 600000, or none in the background."`
 	Encoding   string            `json:"encoding,omitempty" enum:"utf8,base64" doc:"Of stdin and the output. Default utf8."`
 	Background bool              `json:"background,omitzero" doc:"Returns as soon as the command has started."`
-	Terminal   *TerminalSize     `json:"terminal,omitempty" doc:"Runs it on a terminal, whose output is all stdout. With neither command nor argv, runs the user's login shell."`
+	Terminal   *TerminalSize     `json:"terminal,omitzero" doc:"Runs it on a terminal, whose output is all stdout. With neither command nor argv, runs the user's login shell."`
 }
 
 // The values of Execution.Status.

@@ -61,8 +61,8 @@ func newServer(t testing.TB, flags ...string) *testbed.Server {
 	s, err := testbed.NewServer(append(testFlags[:len(testFlags):len(testFlags)], flags...)...)
 	require.NoError(t, err)
 	t.Cleanup(func() {
-		if log := s.Log(); t.Failed() {
-			t.Log("end of the server's log:\n" + log[max(0, len(log)-4<<10):])
+		if t.Failed() {
+			t.Log("end of the server's log:\n" + s.LogEnd())
 		}
 		require.NoError(t, s.Close())
 	})

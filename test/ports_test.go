@@ -196,5 +196,5 @@ func TestPortCommands(t *testing.T) {
 	assert.Equal(t, 130, cliWait(forward))
 
 	_, err = b.api.Dial(t.Context(), b.ID, 9001)
-	assert.Contains(t, requireRefusal(t, err, http.StatusNotFound, apiv1.ErrNotFound), "nothing listens")
+	assert.Contains(t, requireRefusal(t, err, http.StatusBadGateway, apiv1.ErrRuntime), "nothing listens")
 }

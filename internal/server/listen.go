@@ -8,12 +8,13 @@ import (
 	"net"
 	"os"
 	"sync"
+	"syscall"
 	"time"
 )
 
 func (c *Config) listen(log *slog.Logger) (net.Listener, error) {
 	if c.TLSCert == "" && c.TLSKey == "" {
-		return net.Listen("tcp", c.Listen)
+		return bind(c.Listen)
 	}
 	if c.TLSCert == "" || c.TLSKey == "" {
 		return nil, errors.New("give both tls-cert and tls-key, or neither")
@@ -22,7 +23,11 @@ func (c *Config) listen(log *slog.Logger) (net.Listener, error) {
 	if _, err := files.current(); err != nil {
 		return nil, fmt.Errorf("load the TLS certificate: %w", err)
 	}
-	return tls.Listen("tcp", c.Listen, &tls.Config{
+	listener, err := bind(c.Listen)
+	if err != nil {
+		return nil, err
+	}
+	return tls.NewListener(listener, &tls.Config{
 		MinVersion: tls.VersionTLS12,
 		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 			cert, err := files.current()
@@ -31,7 +36,18 @@ func (c *Config) listen(log *slog.Logger) (net.Listener, error) {
 			}
 			return cert, nil
 		},
-	})
+	}), nil
+}
+
+// bind gives an address in use a moment to come free: a child that a killed
+// server had just forked holds its socket until it executes or dies.
+func bind(address string) (net.Listener, error) {
+	for deadline := time.Now().Add(2 * time.Second); ; time.Sleep(20 * time.Millisecond) {
+		listener, err := net.Listen("tcp", address)
+		if !errors.Is(err, syscall.EADDRINUSE) || time.Now().After(deadline) {
+			return listener, err
+		}
+	}
 }
 
 // certificateFiles follows a certificate as it is renewed.

@@ -67,7 +67,7 @@ func (s *Server) Start() error {
 	}
 	defer log.Close()
 	cmd := exec.Command(s.Program, append([]string{"serve"}, s.Args()...)...)
-	cmd.Env = append(append(os.Environ(), "GORACE=halt_on_error=1"), s.Env...)
+	cmd.Env = append(append(os.Environ(), "GORACE=halt_on_error=1 atexit_sleep_ms=0"), s.Env...)
 	cmd.Stdout, cmd.Stderr = log, log
 	if err := cmd.Start(); err != nil {
 		return fmt.Errorf("%w; run 'make build' first", err)
@@ -93,9 +93,9 @@ func (s *Server) Await(exited <-chan struct{}) (err error) {
 	for probe.Health(ctx) != nil {
 		select {
 		case <-exited:
-			return fmt.Errorf("the server exited:\n%s", s.Log())
+			return fmt.Errorf("the server exited:\n%s", s.LogEnd())
 		case <-ctx.Done():
-			return fmt.Errorf("the server is not ready:\n%s", s.Log())
+			return fmt.Errorf("the server is not ready:\n%s", s.LogEnd())
 		case <-time.After(10 * time.Millisecond):
 		}
 	}
@@ -130,6 +130,12 @@ func (s *Server) signal(sig syscall.Signal) {
 func (s *Server) Log() string {
 	log, _ := os.ReadFile(s.LogFile)
 	return string(log)
+}
+
+// LogEnd returns the last of Log.
+func (s *Server) LogEnd() string {
+	log := s.Log()
+	return log[max(0, len(log)-4<<10):]
 }
 
 // Close stops the server and purges its data. It fails if the server found a
