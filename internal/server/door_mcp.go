@@ -1,9 +1,96 @@
 package server
 
 import (
+	"cmp"
 	"net/http"
+	"net/url"
+	"slices"
+	"strings"
 
+	"github.com/amberbox/amberbox/apiv1"
+	"github.com/amberbox/amberbox/client"
+	"github.com/amberbox/amberbox/internal/api"
 	"github.com/amberbox/amberbox/internal/control"
+	"github.com/amberbox/amberbox/internal/fault"
+	"github.com/amberbox/amberbox/internal/mcp"
+	"github.com/amberbox/amberbox/internal/policy"
 )
 
-func (p *parts) withMCP(_ *control.Manager, _, next http.Handler) http.Handler { return next }
+// withMCP serves /v1/mcp, whose tools call v1 with the request's key.
+func (p *parts) withMCP(m *control.Manager, v1, next http.Handler) http.Handler {
+	serve := mcp.NewHandler()
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/v1/mcp" {
+			next.ServeHTTP(w, r)
+			return
+		}
+		scope, err := mcpScope(m, v1, r)
+		if err == nil {
+			serve(w, r, scope)
+			return
+		}
+		if fault.Public(err) == nil {
+			p.log.Error("request failed", "route", r.URL.Path, "error", err)
+			err = fault.New(apiv1.ErrInternal, "the server failed; its log has the cause")
+		}
+		api.WriteError(w, err)
+	})
+}
+
+func mcpScope(m *control.Manager, v1 http.Handler, r *http.Request) (*mcp.Scope, error) {
+	scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if key = strings.TrimSpace(key); !strings.EqualFold(scheme, "Bearer") {
+		key = ""
+	}
+	caller, err := m.Authenticate(key)
+	if err != nil {
+		return nil, err
+	}
+	scope := &mcp.Scope{Widens: policy.Widens}
+	if scope.Template, err = mcpTemplate(r.URL.RawQuery); err != nil {
+		return nil, err
+	}
+	if scope.Group, err = m.GetGroup(caller, scope.Template.GroupID); err != nil {
+		return nil, err
+	}
+	scope.API, err = client.New(client.Config{APIKey: key}, client.InProcess(v1))
+	return scope, err
+}
+
+// mcpTemplate reads the operator's settings from the URL. It refuses whatever
+// it does not understand, since a misspelt policy must not mean an open network.
+func mcpTemplate(rawQuery string) (req apiv1.CreateSandbox, err error) {
+	query, err := url.ParseQuery(rawQuery)
+	if err != nil {
+		return req, fault.Invalid("the URL's query is malformed; write it like ?allow=api.example.com&allow=example.com")
+	}
+	var network apiv1.NetworkPolicy
+	single := map[string]*string{"network": &network.Type, "group": &req.GroupID, "image": &req.Image, "from": &req.SnapshotID, "size": &req.Size}
+	for name, values := range query {
+		switch {
+		case slices.Contains(values, ""):
+			return req, fault.Invalid("the parameter %.100q has no value", name)
+		case name == "allow":
+			for host := range strings.SplitSeq(strings.Join(values, ","), ",") {
+				network.Rules = append(network.Rules, apiv1.Rule{Host: host})
+			}
+		case name == "secret":
+			req.Secrets = values
+		case single[name] == nil:
+			return req, fault.Invalid("unknown parameter %.100q; there are allow, network, group, image, from, size and secret", name)
+		case len(values) > 1:
+			return req, fault.Invalid("give %s once", name)
+		default:
+			*single[name] = values[0]
+		}
+	}
+	if req.Image != "" && req.SnapshotID != "" {
+		return req, fault.Invalid("give image or from, not both")
+	}
+	if network.Type != "" || network.Rules != nil {
+		network.Type = cmp.Or(network.Type, apiv1.AllowList)
+		network, err = policy.Normalize(network)
+		req.NetworkPolicy = &network
+	}
+	return req, err
+}
