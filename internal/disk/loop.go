@@ -86,7 +86,11 @@ func attach(file string) (*os.File, error) {
 	attached, _ := filepath.Glob("/sys/block/loop*/loop/backing_file")
 	for _, path := range attached {
 		if backing, _ := os.ReadFile(path); strings.TrimSpace(string(backing)) == file {
-			return os.Open("/dev/" + strings.Split(path, "/")[3])
+			device, err := os.Open("/dev/" + strings.Split(path, "/")[3])
+			if err != nil || backs(file, device) {
+				return device, err
+			}
+			_ = device.Close()
 		}
 	}
 
@@ -120,4 +124,12 @@ func attach(file string) (*os.File, error) {
 		}
 	}
 	return nil, unix.EBUSY
+}
+
+// backs reports whether file is the one behind a loop device. Its path does not
+// tell: a server in another container may have its own pool at the same.
+func backs(file string, device *os.File) bool {
+	var st unix.Stat_t
+	info, err := unix.IoctlLoopGetStatus64(int(device.Fd()))
+	return err == nil && unix.Stat(file, &st) == nil && info.Device == st.Dev && info.Inode == st.Ino
 }
