@@ -26,13 +26,16 @@ const (
 	causeLines = 15
 )
 
-// launchCommand is the part of a self-start that needs root. It starts a
-// detached server and ends once a server is ready.
+// launchCommand is the part of a self-start that needs root. It starts the
+// service or a detached server, and ends once a server is ready.
 func launchCommand() *cobra.Command {
 	return offline(&cobra.Command{Use: launchName + " DIR ADDR", Hidden: true, Args: takes(2, 2)}, func(s *session, args []string) error {
 		local := localServer{dir: args[0], listen: args[1]}
 		if err := s.use(client.Config{URL: local.url()}); err != nil {
 			return err
+		}
+		if local.isService() {
+			return s.startService()
 		}
 		if err := os.MkdirAll(local.dir, 0o700); err != nil {
 			return err
