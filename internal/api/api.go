@@ -69,7 +69,7 @@ func config() huma.Config {
 		Marshal:   func(w io.Writer, v any) error { return json.MarshalWrite(w, v, replyOptions) },
 		Unmarshal: unmarshal,
 	}}
-	describeCustomTypes(c.Components.Schemas)
+	describeCustomTypes(c.OpenAPI)
 	return c
 }
 
