@@ -1,0 +1,95 @@
+"""Commands whose output is streamed."""
+
+from base64 import b64decode, b64encode
+from dataclasses import replace
+from typing import Self
+
+from .. import types
+from .._json import decode
+from .._output import Chunk, Reader
+from .._request import Request, route
+from .events import AsyncEvents
+from .http import AsyncContent, AsyncHttp, AsyncScoped, body_of
+
+
+class AsyncExecution(AsyncScoped):
+    """What a process and a terminal have in common. Closing one stops the reading, not the command."""
+
+    def __init__(self, http: AsyncHttp, sandbox_path: str, id: str) -> None:
+        self.id = id
+        self.result: types.Execution | None = None
+        """How the command ended, without its output, once that has been read to its end."""
+        self._http = http
+        self._sandbox_path = sandbox_path
+
+    @property
+    def _path(self) -> str:
+        return self._sandbox_path + route("/executions/{}", self.id)
+
+    async def get(self) -> types.Execution:
+        """Returns the command's state, with the output that the sandbox has kept."""
+        return await self._http.call(types.Execution, "GET", self._path)
+
+    async def kill(self, signal: str | int = "KILL") -> None:
+        """Signals the command's process group. KILL ends all that it started."""
+        await self._http.send(Request("POST", f"{self._path}/signal", {"signal": str(signal)}))
+
+    def __aiter__(self) -> Self:
+        return self
+
+
+class AsyncProcess(AsyncExecution):
+    """A command whose output a loop yields. If the connection breaks, it goes on where it stopped."""
+
+    def __init__(self, http: AsyncHttp, sandbox_path: str, id: str) -> None:
+        super().__init__(http, sandbox_path, id)
+        self._readers = {"stdout": Reader("stdout"), "stderr": Reader("stderr")}
+        self._events = AsyncEvents(http, self._reattach)
+        self._gap = False
+
+    @classmethod
+    async def _spawn(cls, http: AsyncHttp, sandbox_path: str, fields: types.Exec) -> Self:
+        process = cls(http, sandbox_path, "")
+        if fields.get("encoding") != "base64":
+            fields = {**fields, "encoding": "base64", "stdin": b64encode(fields.get("stdin", "").encode()).decode()}
+        reply = await process._events.open(Request("POST", f"{sandbox_path}/exec", fields))
+        process.id = reply.headers["Amberbox-Execution-Id"]
+        return process
+
+    async def __anext__(self) -> Chunk:
+        while not self.result:
+            name, data = await self._events.receive()
+            if name == "output":
+                return self._chunk(decode(types.Output, data))
+            if name == "exit":
+                result = decode(types.Execution, data)
+                self.result = replace(result, truncated=result.truncated or self._gap)
+                await self._events.finish()
+        raise StopAsyncIteration
+
+    async def wait(self) -> types.Execution:
+        """Waits for the command to end, and returns it with the output that the sandbox has kept."""
+        while not self.result:
+            await anext(self, None)
+        return self.result if self.result.status == "lost" else await self.get()
+
+    async def write(self, content: AsyncContent, *, close: bool = False) -> None:
+        """Writes to a command that was started with `open_stdin`, and then closes its stdin if `close` is set."""
+        path = f"{self._path}/stdin"
+        await self._http.send(Request("POST", path, query={"close": close}, body=body_of(content), patient=True))
+
+    async def close_stdin(self) -> None:
+        await self.write(b"", close=True)
+
+    async def aclose(self) -> None:
+        await self._events.aclose()
+
+    def _reattach(self) -> Request:
+        offsets = {f"{stream}_offset": reader.offset for stream, reader in self._readers.items()}
+        return Request("GET", self._path, query={"encoding": "base64", **offsets})
+
+    def _chunk(self, output: types.Output) -> Chunk:
+        reader = self._readers[output.stream]
+        self._gap |= output.offset > reader.offset
+        reader.offset = output.offset
+        return reader.take(b64decode(output.data))

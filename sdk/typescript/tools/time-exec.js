@@ -1,0 +1,14 @@
+// Usage: time-exec.js SANDBOX COUNT. Prints how many milliseconds each exec takes.
+import assert from "node:assert/strict";
+import { Amberbox } from "amberbox";
+
+const [id, count] = process.argv.slice(-2);
+const box = await new Amberbox().sandboxes.get(id);
+const times = [];
+while (times.length < Number(count)) {
+  const start = performance.now();
+  const { stdout } = await box.exec(["echo", "ok"]);
+  times.push(performance.now() - start);
+  assert.equal(stdout, "ok\n");
+}
+console.log(JSON.stringify(times));
