@@ -92,5 +92,5 @@ func (m *Manager) FindTemplate(c Caller, ref string) (Template, error) {
 }
 
 func viewDetails(sb store.Sandbox) Details {
-	return Details{Sandbox: viewSandbox(sb), Caps: sb.Caps.V, Ingress: sb.Ingress.V}
+	return Details{Sandbox: viewSandbox(sb), Caps: sb.Caps.V, Ingress: Ingress(sb.Ingress.V)}
 }

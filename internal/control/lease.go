@@ -2,7 +2,6 @@ package control
 
 import (
 	"cmp"
-	"errors"
 
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/node"
@@ -12,8 +11,8 @@ import (
 // Lease asks that a sandbox run for a while.
 type Lease struct {
 	// Seconds count from now. A running sandbox never gets less than it has left.
-	// With 0 it keeps what it has left, and a suspended one gets its own timeout.
-	Seconds int64
+	// Nil stands for its own timeout.
+	Seconds *int64
 	// Reboot starts a suspended sandbox from its disk, and drops its processes.
 	Reboot bool
 }
@@ -22,10 +21,8 @@ type Lease struct {
 // run. Later runs have the sandbox's own timeout.
 func (m *Manager) LeaseSandbox(c Caller, id string, l Lease) (resumed bool, _ error) {
 	plan := m.Plan(c)
-	if l.Seconds != 0 {
-		if _, err := restrict(&apiv1.Settings{}, apiv1.Restrictions{TimeoutSeconds: &l.Seconds}, plan); err != nil {
-			return false, err
-		}
+	if _, err := restrict(&apiv1.Settings{}, apiv1.Restrictions{TimeoutSeconds: l.Seconds}, plan); err != nil {
+		return false, err
 	}
 	_, err := m.alter(c, id, func(sb store.Sandbox) (_ store.Sandbox, err error) {
 		if resumed = sb.Status != apiv1.Running; resumed {
@@ -33,8 +30,9 @@ func (m *Manager) LeaseSandbox(c Caller, id string, l Lease) (resumed bool, _ er
 				return sb, err
 			}
 		}
-		end := store.Earliest(m.now().Plus(l.Seconds), sb.StartedAt.Deadline(plan.MaxTimeoutSeconds))
-		if l.Seconds == 0 || !resumed && (sb.ExpiresAt == 0 || sb.ExpiresAt >= end) {
+		seconds := *cmp.Or(l.Seconds, &sb.Settings.V.TimeoutSeconds)
+		end := store.Earliest(m.now().Plus(seconds), sb.StartedAt.Deadline(plan.MaxTimeoutSeconds))
+		if seconds == 0 || resumed && l.Seconds == nil || !resumed && (sb.ExpiresAt == 0 || sb.ExpiresAt >= end) {
 			return sb, nil
 		}
 		err = m.db.Write(func(tx *store.Tx) (err error) {
@@ -73,7 +71,10 @@ func (m *Manager) wake(sb store.Sandbox, reboot bool) (store.Sandbox, error) {
 			sb.StatusReason = lossReason("it was rebooted")
 			return dropCheckpoint(tx, sb)
 		})
-		return errors.Join(err, m.logEvent(tx, sb.ID, apiv1.EventDied, sb.StatusReason))
+		if err != nil {
+			return err
+		}
+		return m.logEvent(tx, sb.ID, apiv1.EventDied, sb.StatusReason)
 	})
 	if err != nil {
 		return sb, err

@@ -2,9 +2,15 @@ package control
 
 import (
 	"cmp"
+	"context"
 	"encoding/json/v2"
+	"math"
 	"net/http"
 	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
 
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/egress"
@@ -16,6 +22,7 @@ import (
 const (
 	maxHeaders     = 100 // for each sandbox
 	maxHeaderBytes = 16 << 10
+	maxPortHost    = 255
 )
 
 // Header is a secret of one sandbox rather than of its group. Like a secret,
@@ -27,7 +34,35 @@ type Header struct {
 }
 
 // Ingress says how requests that come with a token reach a sandbox's ports.
-type Ingress = store.Ingress
+type Ingress store.Ingress
+
+// HostFor returns the Host that a port's server is to see, or nothing for the usual one.
+func (in Ingress) HostFor(port int) string {
+	return strings.ReplaceAll(in.Host, "${PORT}", strconv.Itoa(port))
+}
+
+func (in Ingress) check() error {
+	if len(in.Host) > maxPortHost || !httpguts.ValidHostHeader(in.HostFor(1)) {
+		return fault.Invalid("%.100q is not a host for requests to ports; write it like example.com:${PORT}", in.Host)
+	}
+	if len(in.TLSPorts) > MaxPorts || slices.ContainsFunc(in.TLSPorts, func(port int) bool { return port < 1 || port > math.MaxUint16 }) {
+		return fault.Invalid("give at most %d HTTPS ports, each from 1 to 65535", MaxPorts)
+	}
+	return nil
+}
+
+// OpenPorts is OpenLine for a caller whose token had that purpose.
+func (m *Manager) OpenPorts(ctx context.Context, c Caller, id string, p Purpose) (*Line, Ingress, error) {
+	sb, err := findSandbox(m.db, c, id)
+	if err := cmp.Or(c.mayWrite(), err); err != nil {
+		return nil, Ingress{}, err
+	}
+	if sb.Ingress.V.Private && p == ForPorts {
+		return nil, Ingress{}, fault.New(apiv1.ErrForbidden, "the sandbox's ports are private; send its traffic access token")
+	}
+	line, err := m.openLine(ctx, &Line{SandboxID: id, caller: c})
+	return line, Ingress(sb.Ingress.V), err
+}
 
 // Extras are what a create may give beyond the fields of /v1.
 type Extras struct {
@@ -53,7 +88,7 @@ func (m *Manager) addExtras(c Caller, sb *store.Sandbox, x Extras) (err error) {
 	if len(x.Headers) > 0 {
 		sb.Headers, err = m.sealHeaders(x.Headers)
 	}
-	return cmp.Or(err, deny(&sb.Settings.V, x.DenyCIDRs))
+	return cmp.Or(err, Ingress(sb.Ingress.V).check(), deny(&sb.Settings.V, x.DenyCIDRs))
 }
 
 // SetEgress replaces a sandbox's network policy and its headers together.

@@ -3,7 +3,9 @@
 package preview
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -43,19 +45,38 @@ func (p *Proxy) Before(next http.Handler) http.Handler {
 	})
 }
 
-// serve gives each request a connection of its own, so none is stale after a suspension.
 func (p *Proxy) serve(w http.ResponseWriter, r *http.Request, label string) error {
 	line, port, err := p.Open(r.Context(), label)
 	if err != nil {
 		return err
 	}
 	defer line.Close()
-	conn, err := line.Connect(port)
+	return p.Forward(w, r, line, Target{Port: port, URL: p.Domain.URL(r, label)})
+}
+
+// Target is a server in a sandbox.
+type Target struct {
+	Port int
+	// URL is its origin as the client knows it. Without one, its redirects become relative.
+	URL string
+	// Host is the one that it sees, if not localhost and its port.
+	Host string
+	TLS  bool
+}
+
+// Forward gives a request a connection of its own, so none is stale after a
+// suspension. It returns an error only if it has written nothing.
+func (p *Proxy) Forward(w http.ResponseWriter, r *http.Request, line *control.Line, to Target) error {
+	port, err := line.Connect(to.Port)
 	if err != nil {
 		return err
 	}
-	defer conn.Close()
-	names := origins{outside: r.Host, inside: fmt.Sprintf("localhost:%d", port), url: p.Domain.URL(r, label)}
+	defer port.Close()
+	conn := net.Conn(port)
+	if to.TLS { // The connection cannot leave the sandbox, so a certificate has nothing to prove.
+		conn = tls.Client(port, &tls.Config{InsecureSkipVerify: true})
+	}
+	names := origins{outside: r.Host, inside: cmp.Or(to.Host, fmt.Sprintf("localhost:%d", to.Port)), url: to.URL}
 	proxy := httputil.ReverseProxy{
 		Rewrite:        names.rewriteRequest,
 		ModifyResponse: names.rewriteResponse,
@@ -64,7 +85,7 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request, label string) erro
 		ErrorLog:       slog.NewLogLogger(p.Log.Handler(), slog.LevelDebug),
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) {
 			p.refuse(w, fault.New(apiv1.ErrRuntime,
-				"port %d gave no usable reply: it hung up, does not speak HTTP, or sent over %d KiB of headers", port, maxHeaderBytes>>10))
+				"port %d gave no usable reply: it hung up, does not speak HTTP, or sent over %d KiB of headers", to.Port, maxHeaderBytes>>10))
 		},
 	}
 	proxy.ServeHTTP(w, r.WithContext(line.Context()))
