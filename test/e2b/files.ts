@@ -71,7 +71,7 @@ describe("files", together, () => {
   });
 
   it("fails with the right class", async () => {
-    for (const call of [files.read, files.getInfo, files.list]) await fails(call.call(files, "missing"), e2b.FileNotFoundError);
+    for (const call of ["read", "getInfo", "list"] as const) await fails(files[call]("missing"), e2b.FileNotFoundError);
     await fails(files.rename("missing", "other"), e2b.FileNotFoundError);
     await fails(files.watchDir("missing", () => {}), e2b.FileNotFoundError);
     await fails(files.read("/tmp"), e2b.InvalidArgumentError);

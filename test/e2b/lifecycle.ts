@@ -35,8 +35,10 @@ describe("lifecycle", together, () => {
     assert.deepEqual([await box.isRunning(), await box.kill(), await box.isRunning(), await box.kill()], [true, true, false, false]);
     await fails(command.wait(), e2b.TimeoutError, /killed or reached its end of life/);
     await fails(sh(box, "true"), cannotStart);
-    for (const call of [box.files.read, box.files.exists]) await fails(call.call(box.files, "x"), e2b.TimeoutError, /was not found/);
-    for (const call of [box.getInfo, box.connect, box.pause, box.getMetrics, box.createSnapshot, box.fork]) await fails(call.call(box), e2b.SandboxNotFoundError);
+    for (const call of ["read", "exists"] as const) await fails(box.files[call]("x"), e2b.TimeoutError, /was not found/);
+    for (const call of ["getInfo", "connect", "pause", "getMetrics", "createSnapshot", "fork"] as const) {
+      await fails(box[call](), e2b.SandboxNotFoundError);
+    }
     await fails(box.setTimeout(1000), e2b.SandboxNotFoundError);
     await fails(box.updateNetwork({}), e2b.SandboxNotFoundError);
   });

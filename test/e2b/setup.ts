@@ -28,8 +28,8 @@ export async function create(t: Test, opts: SDK.SandboxOpts = {}) {
   return own(t, await Sandbox.create(opts));
 }
 
-export async function sh(sandbox: SDK.Sandbox, command: string, opts: SDK.CommandStartOpts = {}) {
-  return (await sandbox.commands.run(command, { ...opts, background: false })).stdout.trim();
+export async function sh(sandbox: SDK.Sandbox, command: string, opts: Pick<SDK.CommandStartOpts, "user" | "cwd" | "envs"> = {}) {
+  return (await sandbox.commands.run(command, opts)).stdout.trim();
 }
 
 export async function until(condition: () => unknown) {
