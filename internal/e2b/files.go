@@ -1,6 +1,7 @@
 package e2b
 
 import (
+	"bufio"
 	"cmp"
 	"compress/gzip"
 	"errors"
@@ -20,6 +21,8 @@ const (
 	metadataHeader = "X-Metadata-"
 	// maxUploads is how many files one request may bring.
 	maxUploads = 100_000
+	// readAhead spares a system call for each small read of a form.
+	readAhead = 128 << 10
 )
 
 func (d *door) download(w http.ResponseWriter, r *http.Request) error {
@@ -79,7 +82,7 @@ func (d *door) upload(w http.ResponseWriter, r *http.Request) error {
 			if len(files) == maxUploads {
 				return fault.Invalid("a request can bring %d files at most; the rest were not written", maxUploads)
 			}
-			file, err := use.Guest.WriteFileWith(r.Context(), path, attributes, requestBody{content})
+			file, err := use.Guest.WriteFileWith(r.Context(), path, attributes, uploadBody{content})
 			files = append(files, written{Name: file.Name, Path: file.Path, Type: apiv1.TypeFile, Metadata: metadata})
 			return err
 		})
@@ -93,6 +96,7 @@ func (d *door) upload(w http.ResponseWriter, r *http.Request) error {
 // eachUpload calls write with the body, or with each file of a form. The path
 // in the query, which a signature covers, overrides the files' own.
 func eachUpload(r *http.Request, write func(path string, content io.Reader) error) (err error) {
+	r.Body = io.NopCloser(bufio.NewReaderSize(r.Body, readAhead))
 	switch strings.ToLower(r.Header.Get("Content-Encoding")) {
 	case "", "identity":
 	case "gzip":
@@ -135,11 +139,14 @@ var formEscapes = strings.NewReplacer("%22", `"`, "%0A", "\n", "%0D", "\r")
 
 var errBadBody = fault.Invalid("the request's body was cut short, or is not encoded as its headers say")
 
-// requestBody blames the client for the errors of a body that is streamed.
-type requestBody struct{ r io.Reader }
+// uploadBody blames the client for the errors of a file's content. It fills each
+// read, since every one is a frame to the guest and a form yields 4 KiB at a time.
+type uploadBody struct{ r io.Reader }
 
-func (b requestBody) Read(p []byte) (int, error) {
-	n, err := b.r.Read(p)
+func (b uploadBody) Read(p []byte) (n int, err error) {
+	for more := 0; n < len(p) && err == nil; n += more {
+		more, err = b.r.Read(p[n:])
+	}
 	if err != nil && !errors.Is(err, io.EOF) {
 		return n, errBadBody
 	}

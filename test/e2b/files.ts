@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { after, before, describe, it } from "node:test";
+import { gzipSync } from "node:zlib";
 import type * as SDK from "e2b";
 import { Sandbox, e2b, fails, has, own, sh, together, until, v1 } from "./setup.ts";
 
@@ -40,6 +41,18 @@ describe("files", together, () => {
     const written = await files.writeFiles(paths.map((path) => ({ path, data: path })));
     assert.deepEqual(written.map((file) => file.path), ["/home/user/many/a/b.txt", paths[1]]);
     for (const path of paths) assert.equal(await files.read(path), path);
+  });
+
+  it("keeps a file when its upload is cut short", async () => {
+    await files.write("whole", "old");
+    const uploads: [Record<string, string>, BodyInit][] = [
+      [{ "Content-Type": "multipart/form-data; boundary=b" }, '--b\r\nContent-Disposition: form-data; name="file"\r\n\r\nnew'],
+      [{ "Content-Encoding": "gzip" }, new Uint8Array(gzipSync("new").subarray(0, -4))],
+    ];
+    for (const [headers, body] of uploads) {
+      assert.equal((await fetch(await box.uploadUrl("whole"), { method: "POST", headers, body })).status, 400);
+      assert.equal(await files.read("whole"), "old");
+    }
   });
 
   it("acts for a user", async () => {
