@@ -117,7 +117,7 @@ func eachUpload(r *http.Request, write func(path string, content io.Reader) erro
 	for count := 0; ; {
 		part, err := form.NextRawPart()
 		switch {
-		case err == io.EOF && count > 0: //nolint:errorlint // A wrapped one means that the form was cut short.
+		case err == io.EOF && count > 0: // A wrapped one means that the form was cut short.
 			return nil
 		case err != nil:
 			return fault.Invalid(`the form was cut short, or has no part named "file"`)
