@@ -54,6 +54,7 @@ type Client struct {
 	dial     func(context.Context) (net.Conn, error)
 	token    string
 	defaults Defaults
+	disk     Disk // may be nil
 }
 
 // New returns a client of the guest that dial reaches.
@@ -136,9 +137,19 @@ func (c *Client) do(ctx context.Context, req wire.Request, receive func(*call) e
 	return call.explain(receive(call))
 }
 
-// upload is do for a call that takes a body. If reading the body fails, the call
-// is cancelled and that error is returned.
-func (c *Client) upload(ctx context.Context, req wire.Request, body io.Reader, receive func(*call) error) error {
+// sendBody returns the send of an upload that takes a body.
+func sendBody(body io.Reader) func(*call) error {
+	return func(call *call) error {
+		if _, err := wire.Copy(call.BodyWriter(), body); err != nil {
+			return err
+		}
+		return call.SendEnd()
+	}
+}
+
+// upload is do for a call that has more to send. If that fails, as by reading a
+// body, the call is cancelled and that error is returned.
+func (c *Client) upload(ctx context.Context, req wire.Request, send, receive func(*call) error) error {
 	return c.do(ctx, req, func(call *call) error {
 		// The guest may refuse at any point, which must stop the sending.
 		reply := make(chan error, 1)
@@ -146,15 +157,15 @@ func (c *Client) upload(ctx context.Context, req wire.Request, body io.Reader, r
 			reply <- receive(call)
 			call.socket.Close()
 		}()
-		_, err := wire.Copy(call.BodyWriter(), body)
+		err := send(call)
 		if err == nil {
-			err = errors.Join(call.SendEnd(), call.Flush())
+			err = call.Flush()
 		}
 		if err == nil || errors.Is(err, wire.ErrBroken) {
 			return <-reply
 		}
 		call.socket.Close()
-		_ = <-reply
+		<-reply
 		return err
 	})
 }

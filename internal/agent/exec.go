@@ -76,7 +76,7 @@ func (c *Client) Executions(ctx context.Context) (list []apiv1.Execution, err er
 // WriteStdin copies body to an execution's stdin, and closes that if asked to.
 // It waits for as long as the command does not read.
 func (c *Client) WriteStdin(ctx context.Context, id string, body io.Reader, thenClose bool) error {
-	return c.upload(ctx, wire.Request{Op: wire.OpStdin, Execution: id, CloseStdin: thenClose}, body, (*call).ReceiveEnd)
+	return c.upload(ctx, wire.Request{Op: wire.OpStdin, Execution: id, CloseStdin: thenClose}, sendBody(body), (*call).ReceiveEnd)
 }
 
 // Signal sends a signal, by name or number, to an execution's process group.

@@ -39,7 +39,7 @@ func (c *Client) List(ctx context.Context, path string, recursive bool) (folder 
 		return folder, err
 	}
 	err = c.do(ctx, wire.Request{Op: wire.OpList, Path: path, Recursive: recursive}, func(call *call) error {
-		if folder, err = call.receiveFile(); err != nil {
+		if folder, _, err = call.receiveFile(); err != nil {
 			return err
 		}
 		folder.Entries, err = receiveSeries[apiv1.Entry](call, wire.MaxEntries)
@@ -66,8 +66,15 @@ func (c *Client) WriteFile(ctx context.Context, path, mode string, content io.Re
 }
 
 // WriteTree unpacks a tar into the folder at path, which it makes if need be.
-func (c *Client) WriteTree(ctx context.Context, path string, archive io.Reader) (apiv1.File, error) {
-	return c.put(ctx, wire.Request{Op: wire.OpUnpack, Path: path}, archive)
+func (c *Client) WriteTree(ctx context.Context, path string, archive io.Reader) (folder apiv1.File, err error) {
+	if err := CheckPath(path); err != nil {
+		return folder, err
+	}
+	err = c.upload(ctx, wire.Request{Op: wire.OpUnpack, Path: path}, sendBody(archive), func(call *call) (err error) {
+		folder, _, err = call.receiveFile()
+		return err
+	})
+	return folder, err
 }
 
 // Download is the content of a file, or a tar. Read gives io.EOF only if all of
@@ -75,9 +82,10 @@ func (c *Client) WriteTree(ctx context.Context, path string, archive io.Reader) 
 type Download struct {
 	File apiv1.File
 
-	call *call
-	body io.Reader
-	read int64
+	call   *call
+	source io.Closer
+	body   io.Reader
+	read   int64
 }
 
 // ReadFile opens a regular file, following symlinks. A file that grows meanwhile
@@ -107,7 +115,7 @@ func (d *Download) Read(p []byte) (int, error) {
 func (d *Download) WriteTo(w io.Writer) (int64, error) { return wire.Copy(w, d) }
 
 // Close ends the download.
-func (d *Download) Close() error { return d.call.Close() }
+func (d *Download) Close() error { return d.source.Close() }
 
 // CheckPath refuses a path that no sandbox could have.
 func CheckPath(path string) error {
@@ -122,18 +130,7 @@ func (c *Client) describe(ctx context.Context, req wire.Request) (file apiv1.Fil
 		return file, err
 	}
 	err = c.do(ctx, req, func(call *call) (err error) {
-		file, err = call.receiveFile()
-		return err
-	})
-	return file, err
-}
-
-func (c *Client) put(ctx context.Context, req wire.Request, body io.Reader) (file apiv1.File, err error) {
-	if err := CheckPath(req.Path); err != nil {
-		return file, err
-	}
-	err = c.upload(ctx, req, body, func(call *call) (err error) {
-		file, err = call.receiveFile()
+		file, _, err = call.receiveFile()
 		return err
 	})
 	return file, err
@@ -147,22 +144,24 @@ func (c *Client) get(ctx context.Context, req wire.Request) (*Download, error) {
 	if err != nil {
 		return nil, err
 	}
-	file, err := call.receiveFile()
+	file, diskPath, err := call.receiveFile()
 	if err != nil {
 		call.Close()
 		return nil, call.explain(err)
 	}
-	return &Download{File: file, call: call, body: call.BodyReader()}, nil
+	d := &Download{File: file, call: call, source: call, body: call.BodyReader()}
+	c.takeShortcut(d, diskPath)
+	return d, nil
 }
 
 // receiveFile reads a file's description, and keeps the fields that are the guest's to give.
-func (c *call) receiveFile() (apiv1.File, error) {
-	var f apiv1.File
+func (c *call) receiveFile() (_ apiv1.File, diskPath string, _ error) {
+	var f wire.File
 	if err := c.Receive(maxMessage, &f); err != nil {
-		return apiv1.File{}, err
+		return apiv1.File{}, "", err
 	}
 	path := clip(f.Path, maxPath)
-	return apiv1.File{Object: "file", ID: path, Path: path, Entry: checkEntry(f.Entry)}, nil
+	return apiv1.File{Object: "file", ID: path, Path: path, Entry: checkEntry(f.Entry)}, f.DiskPath, nil
 }
 
 func checkEntry(e apiv1.Entry) apiv1.Entry {

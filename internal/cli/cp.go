@@ -236,7 +236,7 @@ func (c copier) downloadFile(source *apiv1.File, target string) error {
 	defer dir.Close()
 	attrs := tree.Attrs{Mode: fs.FileMode(mode).Perm(), ModTime: source.ModifiedAt}
 	return c.receive(c.api.Download, source.Path, source.SizeBytes, func(r io.Reader) error {
-		return tree.WriteFile(dir, filepath.Base(target), attrs, func(w io.Writer) error {
+		return tree.WriteFile(dir, filepath.Base(target), attrs, func(w *os.File) error {
 			_, err := io.Copy(w, r)
 			return err
 		})

@@ -51,7 +51,7 @@ snapshot holds whatever its processes had in memory.`,
 			return err
 		}
 		defer dir.Close()
-		return tree.WriteFile(dir, filepath.Base(*file), tree.Attrs{Mode: 0o600}, download)
+		return tree.WriteFile(dir, filepath.Base(*file), tree.Attrs{Mode: 0o600}, func(f *os.File) error { return download(f) })
 	})
 }
 

@@ -196,7 +196,7 @@ func (m *Manager) admit(tx *store.Tx, c Caller, id string, from origin, size str
 	created := "from the image " + from.image
 	if s := from.snapshot; s != nil {
 		sb.Heritage, sb.ParentID, sb.HeadID, sb.BaseBytes = s.Heritage, s.SandboxID, from.head, s.DiskBytes
-		b.spec.Snapshot, created = s.ID, "as a fork of "+s.SandboxID
+		b.spec.Snapshot, b.spec.Passing, created = s.ID, from.source.fork, "as a fork of "+s.SandboxID
 		if !from.source.fork {
 			sb.SourceID, created = s.ID, "from the snapshot "+s.ID
 		}

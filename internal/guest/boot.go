@@ -131,5 +131,8 @@ func editConfig(path string, edit func(old []byte) []byte) error {
 	if bytes.Equal(content, old) {
 		return nil
 	}
-	return replaceFile(path, nil, tree.Attrs{Mode: 0o644}, bytes.NewReader(content))
+	return replaceFile(path, nil, tree.Attrs{Mode: 0o644}, func(f *os.File) error {
+		_, err := f.Write(content)
+		return err
+	})
 }

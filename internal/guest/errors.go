@@ -27,7 +27,7 @@ func invalid(format string, args ...any) error {
 func failure(err error) wire.Failure {
 	f := wire.Failure{Type: errorType(err), Message: err.Error()}
 	if f.Type == apiv1.ErrDiskFull {
-		f.Message = "the sandbox's disk is full; delete some files (" + f.Message + ")"
+		f.Message = wire.DiskFull + " (" + f.Message + ")"
 	}
 	f.Message = f.Message[:min(len(f.Message), maxMessage)]
 	return f

@@ -163,7 +163,7 @@ func (f fileCall) read() error {
 		return err
 	}
 	defer file.Close()
-	if err := f.SendJSON(wire.Message, f.file(info)); err != nil {
+	if err := f.SendJSON(wire.Message, wire.File{File: f.file(info), DiskPath: diskPath(file)}); err != nil {
 		return err
 	}
 	var content io.Reader = file
@@ -208,16 +208,46 @@ func (f fileCall) write() error {
 		}
 		attrs = tree.Attrs{Mode: old.Mode(), Owner: tree.OwnerOf(old)}
 	}
-	if len(f.Attributes) > 0 {
-		attrs.Finish = func(file *os.File) error { return setAttributes(file, f.Attributes) }
-	}
 	if f.Mode != nil {
 		attrs.Mode = tree.FileMode(*f.Mode)
 	}
-	if err := replaceFile(target, &f.user.Owner, attrs, f.BodyReader()); err != nil {
+	if err := replaceFile(target, &f.user.Owner, attrs, f.fill); err != nil {
 		return err
 	}
 	return f.describe(os.Stat)
+}
+
+// fill gives a draft its content, of which the host may write the end itself.
+func (f fileCall) fill(draft *os.File) error {
+	if err := errors.Join(f.SendJSON(wire.Message, diskPath(draft)), f.Flush()); err != nil {
+		return err
+	}
+	received, err := wire.Copy(draft, f.BodyReader())
+	if err != nil {
+		return err
+	}
+	var added int64
+	if err := f.Receive(maxMessage, &added); err != nil {
+		return err
+	}
+	if added > 0 { // The sandbox's kernel remembers the size, and has not seen them.
+		if err := draft.Truncate(received + added); err != nil {
+			return err
+		}
+	}
+	return setAttributes(draft, f.Attributes)
+}
+
+// diskPath returns where the host finds an open file, or nothing if it is not on the root disk.
+func diskPath(file *os.File) (path string) {
+	_ = withFD(file, func(fd int) (err error) {
+		var own, root syscall.Stat_t
+		if syscall.Fstat(fd, &own) == nil && syscall.Stat("/", &root) == nil && own.Dev == root.Dev {
+			path, err = os.Readlink("/proc/self/fd/" + strconv.Itoa(fd))
+		}
+		return err
+	})
+	return path
 }
 
 // followSymlinks returns where a write to path lands, and what is there, if anything.
@@ -243,8 +273,8 @@ func followSymlinks(path string) (string, fs.FileInfo, error) {
 	return "", nil, &fs.PathError{Op: "open", Path: path, Err: syscall.ELOOP}
 }
 
-// replaceFile atomically puts content at path, and makes its parents for owner.
-func replaceFile(path string, owner *tree.Owner, attrs tree.Attrs, content io.Reader) error {
+// replaceFile atomically puts what fill writes at path, and makes its parents for owner.
+func replaceFile(path string, owner *tree.Owner, attrs tree.Attrs, fill func(*os.File) error) error {
 	if _, err := tree.MkdirAll(filepath.Dir(path), owner); err != nil {
 		return err
 	}
@@ -253,10 +283,7 @@ func replaceFile(path string, owner *tree.Owner, attrs tree.Attrs, content io.Re
 		return err
 	}
 	defer dir.Close()
-	return tree.WriteFile(dir, filepath.Base(path), attrs, func(w io.Writer) error {
-		_, err := wire.Copy(w, content)
-		return err
-	})
+	return tree.WriteFile(dir, filepath.Base(path), attrs, fill)
 }
 
 func (f fileCall) unpack() error {

@@ -24,14 +24,14 @@ func (m *Machine) Freeze(ctx context.Context, checkpoint string) error {
 	if err := errors.Join(markBoot(dir), writeJSON(filepath.Join(dir, recipeFile), m.recipe)); err != nil {
 		return err
 	}
-	if err := m.runsc(ctx, "pause", containerName); err != nil {
-		return err
-	}
-	return m.runsc(ctx, "checkpoint", "--leave-running", "--compression=none", "--image-path", dir, containerName)
+	return m.startPilot(ctx, nil, "capture", containerName, dir)
 }
 
 // Thaw lets a frozen machine go on. It does nothing to one that runs.
 func (m *Machine) Thaw(ctx context.Context) error {
+	if m.pilot.line != nil && m.finish(ctx) == nil {
+		return nil
+	}
 	var state struct{ Status string }
 	if err := readJSON(m.stateFile(containerName), &state); err != nil || state.Status != "paused" {
 		return err
@@ -60,13 +60,9 @@ func (h *Host) WrittenSinceBoot(checkpoint string) bool {
 	return sinceBoot(h.path(checkpointsDir, checkpoint))
 }
 
-// SyncCheckpoint makes a checkpoint durable and returns its size.
-func (h *Host) SyncCheckpoint(checkpoint string) (size int64, err error) {
-	dir := h.path(checkpointsDir, checkpoint)
-	files, err := os.ReadDir(dir)
-	if err != nil {
-		return 0, err
-	}
+// CheckpointSize returns the bytes in a checkpoint's files.
+func (h *Host) CheckpointSize(checkpoint string) (size int64, err error) {
+	files, err := os.ReadDir(h.path(checkpointsDir, checkpoint))
 	for _, f := range files {
 		info, err := f.Info()
 		if err != nil {
@@ -74,7 +70,13 @@ func (h *Host) SyncCheckpoint(checkpoint string) (size int64, err error) {
 		}
 		size += info.Size()
 	}
-	return size, errors.Join(durable.SyncTree(dir), durable.Sync(h.path(checkpointsDir)))
+	return size, err
+}
+
+// SyncCheckpoint makes a checkpoint durable and returns its size.
+func (h *Host) SyncCheckpoint(checkpoint string) (size int64, err error) {
+	size, err = h.CheckpointSize(checkpoint)
+	return size, errors.Join(err, durable.SyncTree(h.path(checkpointsDir, checkpoint)), durable.Sync(h.path(checkpointsDir)))
 }
 
 // CopyCheckpoint gives a checkpoint a second name. The two share their files,

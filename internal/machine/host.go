@@ -13,6 +13,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -77,6 +78,10 @@ func (h *Host) Kill(ctx context.Context, id string) error {
 func (h *Host) Remove(id string) error {
 	// Not a lazy unmount: the root must be gone before the folder is deleted.
 	err := unix.Unmount(h.Root(id), unix.UMOUNT_NOFOLLOW)
+	for wait := time.Millisecond; errors.Is(err, unix.EBUSY) && wait < time.Second; wait *= 2 {
+		time.Sleep(wait) // for the last read or write of an OpenFile
+		err = unix.Unmount(h.Root(id), unix.UMOUNT_NOFOLLOW)
+	}
 	if err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
 		return fmt.Errorf("unmount root of %s: %w", id, err)
 	}

@@ -36,7 +36,8 @@ type Machine struct {
 	dir    string
 	recipe Recipe
 	cgroup cgroup
-	pilot  pilot // until the guest runs
+	pilot  pilot                    // until the guest runs, and while it is frozen
+	alarm  func() (*os.File, error) // see WatchMemory
 
 	ctx      context.Context // ends when the machine dies or is closed
 	end      context.CancelCauseFunc
@@ -90,12 +91,13 @@ func (h *Host) Create(ctx context.Context, id string, recipe Recipe, ca []byte) 
 	if err != nil {
 		return nil, err
 	}
-	if err := m.startPilot(ctx); err != nil {
+	if err := m.createSentry(ctx); err != nil {
 		return nil, fmt.Errorf("create sentry: %w", err)
 	}
 	if err := m.cgroup.addHeadroom(recipe.Limits.MemoryBytes); err != nil {
 		return nil, err
 	}
+	m.setAlarm()
 	_, err = m.watchProcess(sentryName)
 	return m, err
 }
@@ -126,6 +128,7 @@ func (h *Host) Adopt(ctx context.Context, id string) (_ *Machine, err error) {
 	if _, err := m.watchProcess(containerName); err != nil {
 		return nil, err
 	}
+	m.setAlarm()
 	return m, m.Thaw(ctx)
 }
 
@@ -153,8 +156,7 @@ func (m *Machine) Prepare(ctx context.Context, checkpoint string) error {
 // the prepared checkpoint's processes go on there. For those, the filesystem
 // must be as it was at the checkpoint.
 func (m *Machine) Run(ctx context.Context, checkpoint string) error {
-	defer m.pilot.line.Close()
-	err := m.order(ctx, "")
+	err := m.finish(ctx)
 	if checkpoint != "" {
 		err = unrestorable(ctx, err)
 	}

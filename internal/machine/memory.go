@@ -1,10 +1,12 @@
 package machine
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -83,12 +85,23 @@ func (c cgroup) memoryAlarm(limit int64) (*os.File, error) {
 	return alarm, nil
 }
 
+// setAlarm begins to set the memory alarm, which on cgroup v1 waits for the
+// kernel for longer than the rest of a create takes.
+func (m *Machine) setAlarm() {
+	m.alarm = sync.OnceValues(func() (*os.File, error) { return m.cgroup.memoryAlarm(m.recipe.Limits.MemoryBytes) })
+	m.watchers.Go(func() {
+		if alarm, err := m.alarm(); err == nil {
+			context.AfterFunc(m.ctx, func() { _ = alarm.Close() })
+		}
+	})
+}
+
 // WatchMemory has kill end one process at a time while the machine is above
 // its memory cap, until the machine is closed or dies. It sleeps while the
 // machine is below.
 func (m *Machine) WatchMemory(kill func()) error {
 	limit := m.recipe.Limits.MemoryBytes
-	alarm, err := m.cgroup.memoryAlarm(limit)
+	alarm, err := m.alarm()
 	if err != nil {
 		return err
 	}

@@ -90,8 +90,9 @@ func whileRoom[T any](ctx context.Context, n *Node, work func(context.Context) (
 }
 
 // Guard keeps the disks from filling the host, and gives back to the host what
-// they have freed. Call it about every second.
+// they have freed and what the pool no longer needs. Call it about every second.
 func (n *Node) Guard() error {
+	n.pool.shrink()
 	if n.reclaiming.TryLock() { // it may take long, and the quota cannot wait
 		n.loops.Go(func() {
 			defer n.reclaiming.Unlock()

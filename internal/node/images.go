@@ -27,7 +27,7 @@ func (n *Node) Prune(keep map[string]bool) error {
 	digests, err := n.Images.Digests()
 	for _, digest := range digests {
 		if !keep[digest] {
-			n.pool.drain(func(k shelfKey) bool { return k.image == digest })
+			n.pool.drain(func(s *shelf) bool { return s.image == digest })
 			n.lowers.Delete(digest)
 			err = errors.Join(err, n.Images.Remove(digest))
 		}

@@ -62,12 +62,14 @@ type Node struct {
 	reclaiming sync.Mutex
 }
 
-// instance is a machine with its gate and, once it runs a guest, the way to it.
+// instance is a machine with its gate and, unless it is a shell, the way to its guest.
 type instance struct {
 	*machine.Machine
 	gate  *egress.Gate
 	disk  string
 	guest *agent.Client
+	// running is set once its guest runs. One that only has a guest is prepared.
+	running bool
 }
 
 // ErrNotRunning is returned for a machine that this node does not run.
@@ -86,7 +88,7 @@ func New(c Config) *Node {
 func (n *Node) Close() {
 	n.close()
 	n.loops.Wait()
-	n.pool.drain(func(shelfKey) bool { return true })
+	n.pool.drain(func(*shelf) bool { return true })
 	n.mu.Lock()
 	instances := n.instances
 	n.instances = map[string]*instance{}
@@ -163,6 +165,7 @@ func (n *Node) Stop(ctx context.Context, id string) (fresh bool, err error) {
 
 // Release removes resources in whatever state they are. It is safe to repeat.
 func (n *Node) Release(ctx context.Context, h Holdings) error {
+	n.pool.drain(func(s *shelf) bool { return s.snapshot != "" && s.snapshot == h.Volume })
 	if h.Machine != "" {
 		if _, err := n.Stop(ctx, h.Machine); err != nil {
 			return err

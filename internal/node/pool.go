@@ -10,18 +10,16 @@ import (
 )
 
 const (
-	// maxShelves bounds the kinds of machine that are kept ready; the kind that
-	// was asked for longest ago makes way.
-	maxShelves = 8
-	// onDemand is how many are kept of a kind that has been asked for.
-	onDemand = 2
 	// refillDelay leaves the CPU to a new sandbox's first command.
-	refillDelay = 20 * time.Millisecond
+	refillDelay = 50 * time.Millisecond
 	retryDelay  = 5 * time.Second
+	// A prepared machine holds its checkpoint's memory, so a checkpoint is pooled
+	// only if the host has this many times as much to spare.
+	checkpointShare = 16
 )
 
-// pool keeps machines ready: booted ones by image and size, and shells by size
-// for every other start. A machine never comes back to it.
+// pool keeps machines ready: for an image or a snapshot, and shells for every
+// other start. None has run anything of a user's, and none ever comes back.
 type pool struct {
 	node *Node
 	wake chan struct{}
@@ -29,36 +27,25 @@ type pool struct {
 	filling sync.Mutex
 
 	mu      sync.Mutex
-	shelves []*shelf // last asked for first
-}
-
-// shelfKey is a kind of machine. Shells have no image.
-type shelfKey struct {
-	image string
-	size  Size
-}
-
-type shelf struct {
-	shelfKey
-	want   int
-	pinned bool
-	ready  []*instance
+	shelves shelves
+	takenAt time.Time
 }
 
 func newPool(n *Node) *pool { return &pool{node: n, wake: make(chan struct{}, 1)} }
 
-// Warm keeps PoolSize booted machines of this image and size ready from now on.
-// Other kinds are pooled once they have been asked for. It waits for the first
-// machine, and fails if that cannot be made.
+// Warm keeps PoolSize booted machines of this image and size ready from now on,
+// and half as many shells. Other kinds are pooled while they are in demand. It
+// waits for the first machine, and fails if that cannot be made.
 func (n *Node) Warm(ctx context.Context, image string, size Size) error {
 	if n.PoolSize == 0 {
 		return nil
 	}
 	p := n.pool
+	lasting := func(key shelfKey, least int) *shelf {
+		return &shelf{shelfKey: key, want: least, least: least, most: burstFactor * n.PoolSize}
+	}
 	p.mu.Lock()
-	p.shelves = append(p.shelves,
-		&shelf{shelfKey: shelfKey{image, size}, want: n.PoolSize, pinned: true},
-		&shelf{shelfKey: shelfKey{size: size}, want: max(n.PoolSize/2, 1), pinned: true})
+	p.shelves.all = append(p.shelves.all, lasting(shelfKey{image: image, size: size}, n.PoolSize), lasting(shelfKey{size: size}, max(n.PoolSize/2, 1)))
 	p.mu.Unlock()
 	if _, err := p.step(ctx); err != nil && n.Shortage().Err() == nil {
 		return err
@@ -72,7 +59,7 @@ func (n *Node) Warm(ctx context.Context, image string, size Size) error {
 func (n *Node) Pooled() (ready, want int) {
 	n.pool.mu.Lock()
 	defer n.pool.mu.Unlock()
-	for _, s := range n.pool.shelves {
+	for _, s := range n.pool.shelves.all {
 		ready, want = ready+len(s.ready), want+s.want
 	}
 	return ready, want
@@ -87,41 +74,46 @@ func (p *pool) poke() {
 
 // take returns the readiest machine for spec, or nil.
 func (p *pool) take(spec Spec) *instance {
-	if p.node.PoolSize == 0 {
-		return nil
+	most := min(onDemand, p.node.PoolSize)
+	hasKind := spec.Disk == "" && !spec.Passing
+	mostOfKind := most
+	if hasKind && spec.Checkpoint != "" {
+		if size, err := p.node.Machines.CheckpointSize(spec.Checkpoint); err != nil || size*checkpointShare > freeMemory() {
+			mostOfKind = 0
+		}
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	defer p.poke()
-	if spec.Disk == "" && spec.Snapshot == "" {
-		if in := p.takeLocked(shelfKey{spec.Image, spec.Size}); in != nil {
+	p.takenAt = time.Now()
+	if hasKind {
+		if in := p.shelves.take(shelfKey{spec.Size, spec.Image, spec.Snapshot, spec.Checkpoint}, mostOfKind, true); in != nil {
 			return in
 		}
 	}
-	return p.takeLocked(shelfKey{size: spec.Size})
-}
-
-func (p *pool) takeLocked(key shelfKey) *instance {
-	s := &shelf{shelfKey: key, want: min(onDemand, p.node.PoolSize)}
-	if i := slices.IndexFunc(p.shelves, func(s *shelf) bool { return s.shelfKey == key }); i >= 0 {
-		s = p.shelves[i]
-		p.shelves = slices.Delete(p.shelves, i, i+1)
-	}
-	p.shelves = slices.Insert(p.shelves, 0, s)
-	i := slices.IndexFunc(s.ready, (*instance).alive)
-	if i < 0 {
-		return nil
-	}
-	in := s.ready[i]
-	s.ready = slices.Delete(s.ready, i, i+1)
-	return in
+	// A burst from an image has grown that image's shelf.
+	return p.shelves.take(shelfKey{size: spec.Size}, most, !hasKind || spec.Snapshot != "")
 }
 
 func (in *instance) alive() bool { return in.Context().Err() == nil }
 
+// shrink gives up what the pool has grown by: once the demand has passed, or at
+// once if the host is short of memory.
+func (p *pool) shrink() {
+	since := time.Now()
+	if freeMemory() >= 2*p.node.MinFreeMemory {
+		since = since.Add(-demandLasts)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.shelves.shrink(since) {
+		p.poke()
+	}
+}
+
 func (p *pool) run() {
 	ctx := p.node.ctx
-	for sleep(ctx, 0, p.wake) && sleep(ctx, refillDelay, nil) {
+	for sleep(ctx, 0, p.wake) && sleep(ctx, p.pause(), nil) {
 		if len(p.node.starts) > 0 {
 			continue // somebody waits for that start, and its end rings again
 		}
@@ -133,6 +125,20 @@ func (p *pool) run() {
 			p.poke()
 		}
 	}
+}
+
+// handedOver notes that a start has ended, and its first command is to come.
+func (p *pool) handedOver() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.takenAt = time.Now()
+	p.poke()
+}
+
+func (p *pool) pause() time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return refillDelay - time.Since(p.takenAt)
 }
 
 // sleep waits for d, or for wake if there is one, and reports whether ctx lives.
@@ -150,11 +156,13 @@ func sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {
 }
 
 // step discards what is no longer wanted and makes one machine. It reports
-// whether it made one.
+// whether there may be more to do.
 func (p *pool) step(ctx context.Context) (bool, error) {
 	p.filling.Lock()
 	defer p.filling.Unlock()
-	next, unwanted := p.plan()
+	p.mu.Lock()
+	next, unwanted := p.shelves.plan()
+	p.mu.Unlock()
 	p.discard(unwanted)
 	if next == nil {
 		return false, nil
@@ -163,59 +171,36 @@ func (p *pool) step(ctx context.Context) (bool, error) {
 		return false, err
 	}
 
-	n := p.node
 	claim := Claim{Machine: ids.New("mch")}
-	in, err := n.newShell(ctx, claim.Machine, n.Machines.Recipe(next.size.Limits))
-	if err == nil && next.image != "" {
+	if next.image != "" {
 		claim.Disk = ids.New("dsk")
-		err = n.launch(ctx, in, claim.Disk, Spec{Image: next.image, Size: next.size})
 	}
+	in, err := p.node.makeReady(ctx, claim, next.spec())
 	if err != nil {
 		p.release(claim)
-		return false, err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	next.ready = append(next.ready, in)
-	return true, nil
-}
-
-// plan picks the emptiest shelf, and takes off dead machines and the shelves
-// that are too many.
-func (p *pool) plan() (next *shelf, unwanted []*instance) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	kept := 0
-	p.shelves = slices.DeleteFunc(p.shelves, func(s *shelf) bool {
-		kept++
-		evict := kept > maxShelves && !s.pinned
-		s.ready = slices.DeleteFunc(s.ready, func(in *instance) bool {
-			if !evict && in.alive() {
-				return false
-			}
-			unwanted = append(unwanted, in)
-			return true
-		})
-		if !evict && len(s.ready) < s.want && (next == nil || len(s.ready) < len(next.ready)) {
-			next = s
-		}
-		return evict
-	})
-	return next, unwanted
+	if err == nil {
+		next.ready = append(next.ready, in)
+	} else if next.least == 0 { // its next start will say why
+		next.want, err = 0, nil
+	}
+	return err == nil, err
 }
 
 // drain removes the shelves that match, with their machines.
-func (p *pool) drain(match func(shelfKey) bool) {
+func (p *pool) drain(match func(*shelf) bool) {
+	p.mu.Lock()
+	found := slices.ContainsFunc(p.shelves.all, match)
+	p.mu.Unlock()
+	if !found {
+		return
+	}
 	p.filling.Lock()
 	defer p.filling.Unlock()
-	var unwanted []*instance
 	p.mu.Lock()
-	p.shelves = slices.DeleteFunc(p.shelves, func(s *shelf) bool {
-		if match(s.shelfKey) {
-			unwanted = append(unwanted, s.ready...)
-		}
-		return match(s.shelfKey)
-	})
+	unwanted := p.shelves.remove(match)
 	p.mu.Unlock()
 	p.discard(unwanted)
 }

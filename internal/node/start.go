@@ -26,6 +26,8 @@ type Spec struct {
 	Disk, Snapshot string
 	// Checkpoint holds the processes to go on with. Without one, the guest boots.
 	Checkpoint string
+	// Passing marks a Snapshot that will not be started from again.
+	Passing bool
 }
 
 // Claim names the machine and disk that a start will use.
@@ -65,31 +67,50 @@ func (n *Node) Claim(spec Spec) Claim {
 // are in force before any of its processes runs. After an error, the machine
 // must be released.
 func (n *Node) Start(ctx context.Context, claim Claim, spec Spec, tenant Tenant) error {
+	defer n.pool.handedOver()
 	in, _ := n.instance(claim.Machine)
-	if in != nil && in.guest != nil {
-		if err := in.assign(tenant); err != nil {
+	if in == nil || !in.running {
+		select {
+		case n.starts <- struct{}{}:
+			defer func() { <-n.starts }()
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	if spec.Disk != "" {
+		defer n.roomToResume()()
+	}
+	if in == nil || in.guest == nil {
+		var err error
+		if in, err = n.shellFor(ctx, claim.Machine, spec, in); err != nil {
 			return err
 		}
-		return n.supervise(in, tenant)
-	}
-
-	select {
-	case n.starts <- struct{}{}:
-		defer func() { <-n.starts; n.pool.poke() }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	in, err := n.shellFor(ctx, claim.Machine, spec, in)
-	if err != nil {
-		return err
+		if err := n.prepare(ctx, in, claim.Disk, spec); err != nil {
+			return err
+		}
 	}
 	if err := in.assign(tenant); err != nil {
 		return err
 	}
-	if err := n.launch(ctx, in, claim.Disk, spec); err != nil {
-		return err
+	if !in.running {
+		if err := n.run(ctx, in, spec); err != nil {
+			return err
+		}
 	}
 	return n.supervise(in, tenant)
+}
+
+// makeReady takes a machine for the pool as far as it can go without a tenant:
+// a guest may boot, but a checkpoint's processes are a user's.
+func (n *Node) makeReady(ctx context.Context, claim Claim, spec Spec) (*instance, error) {
+	in, err := n.shellFor(ctx, claim.Machine, spec, nil)
+	if err != nil || spec.Image == "" {
+		return in, err
+	}
+	if err := n.prepare(ctx, in, claim.Disk, spec); err != nil || spec.Checkpoint != "" {
+		return in, err
+	}
+	return in, n.run(ctx, in, spec)
 }
 
 // Adopt takes over a machine that an earlier server started.
@@ -147,26 +168,26 @@ func (in *instance) assign(tenant Tenant) error {
 	return errors.Join(in.gate.Bind(tenant.Rules), in.SetSandboxID(tenant.SandboxID))
 }
 
-// launch gives a shell its disk and its guest.
-func (n *Node) launch(ctx context.Context, in *instance, disk string, spec Spec) error {
+// prepare gives a shell its disk and its kernel, and runs nothing.
+func (n *Node) prepare(ctx context.Context, in *instance, disk string, spec Spec) error {
 	in.disk = disk
-	if spec.Disk != "" {
-		defer n.roomToResume()()
-	}
 	var steps errgroup.Group
 	steps.Go(func() error { return n.mount(in, spec) })
 	steps.Go(func() error { return in.Prepare(ctx, spec.Checkpoint) })
 	steps.Go(func() error { return n.connect(in, spec.Image) })
-	if err := steps.Wait(); err != nil {
-		return err
-	}
+	return steps.Wait()
+}
+
+// run starts a prepared machine's guest.
+func (n *Node) run(ctx context.Context, in *instance, spec Spec) error {
 	if err := in.Run(ctx, spec.Checkpoint); err != nil {
 		return err
 	}
 	if err := in.awaitGuest(ctx); err != nil {
 		return err
 	}
-	return n.Disks.Limit(disk, spec.Size.DiskBytes)
+	in.running = true
+	return n.Disks.Limit(in.disk, spec.Size.DiskBytes)
 }
 
 func (n *Node) mount(in *instance, spec Spec) error {
@@ -193,7 +214,7 @@ func (n *Node) connect(in *instance, digest string) error {
 		return err
 	}
 	dial := func(ctx context.Context) (net.Conn, error) { return in.Dial(ctx, wire.Port) }
-	in.guest = agent.New(dial, in.Token, agent.Defaults{User: img.User, WorkDir: img.WorkDir, Env: img.Env})
+	in.guest = agent.New(dial, in.Token, agent.Defaults{User: img.User, WorkDir: img.WorkDir, Env: img.Env}).WithDisk(in.OpenFile)
 	return nil
 }
 

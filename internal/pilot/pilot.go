@@ -1,13 +1,20 @@
-// Package pilot takes one gVisor sandbox from nothing to a running guest. It
-// does what four runsc calls would, in one process that has started up and
-// joined the sandbox's cgroup before anybody waits for it.
+// Package pilot does what several runsc calls would, in one process that has
+// started up before anybody waits for its later steps.
 //
-// Its arguments are runsc's flags, then the name and bundle of the sentry and
-// of the container. It creates the sentry at once. Then it takes two orders on
-// descriptor 3, each a JSON string: the first prepares the kernel, from the
-// checkpoint folder that it names or afresh if it is empty, and the second runs
-// the container. It answers each of the three steps with a JSON string, which
-// is empty or the error. It exits after the last, or when the descriptor closes.
+// Its arguments are runsc's flags, and a task. It takes the task's first step at
+// once, and each later one on an order: a JSON string on descriptor 3. It answers
+// each step there with a JSON string, which is empty or the error. It exits after
+// the last step or an error, or when the descriptor closes.
+//
+//	start SENTRY BUNDLE CONTAINER BUNDLE
+//
+// creates the sentry. The first order prepares its kernel, from the checkpoint
+// folder that it names or afresh if it is empty. The second runs the container.
+//
+//	capture CONTAINER FOLDER
+//
+// pauses the sandbox and writes a checkpoint. An order lets it go on; without
+// one it stays paused.
 //
 // Snapshots pin their runtime, so later servers must go on speaking this.
 package pilot
@@ -16,26 +23,16 @@ import (
 	"encoding/json"
 	"errors"
 	"flag"
-	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/log"
-	"gvisor.dev/gvisor/runsc/autoplatform"
 	"gvisor.dev/gvisor/runsc/config"
-	"gvisor.dev/gvisor/runsc/container"
-	"gvisor.dev/gvisor/runsc/sandbox"
-	"gvisor.dev/gvisor/runsc/specutils"
 )
 
 const ordersFD = 3
 
-type pilot struct {
-	conf                           *config.Config
-	sentry                         *container.Container
-	containerName, containerBundle string
-	checkpoint                     string
-}
+type step func(order string) error
 
 // Main runs a pilot. Call it on the process's first thread.
 func Main(args []string) {
@@ -43,72 +40,35 @@ func Main(args []string) {
 	log.SetLevel(log.Warning)
 	line := os.NewFile(ordersFD, "orders")
 	orders, answers := json.NewDecoder(line), json.NewEncoder(line)
-	answer := func(err error) bool {
-		text := ""
-		if err != nil {
-			text = err.Error()
+	steps, err := parse(args)
+	for i := 0; err == nil && i < len(steps); i++ {
+		var order string
+		if i > 0 && orders.Decode(&order) != nil {
+			return
 		}
-		return answers.Encode(text) == nil && err == nil
+		if err = steps[i](order); err == nil {
+			err = answers.Encode("")
+		}
 	}
-	var p pilot
-	_ = answer(p.create(args)) &&
-		orders.Decode(&p.checkpoint) == nil && answer(p.start(p.sentry)) &&
-		orders.Decode(new(string)) == nil && answer(p.run())
+	if err != nil {
+		_ = answers.Encode(err.Error()) // the server may be gone
+	}
 }
 
-func (p *pilot) create(args []string) (err error) {
+func parse(args []string) ([]step, error) {
 	flags := flag.NewFlagSet("pilot", flag.ContinueOnError)
 	config.RegisterFlags(flags)
 	if err := flags.Parse(args); err != nil {
-		return err
-	}
-	if flags.NArg() != 4 {
-		return errors.New("usage: runsc pilot [FLAGS] SENTRY BUNDLE CONTAINER BUNDLE")
-	}
-	p.containerName, p.containerBundle = flags.Arg(2), flags.Arg(3)
-	if p.conf, err = config.NewFromFlags(flags); err != nil {
-		return err
-	}
-	if err := autoplatform.Resolve(p.conf, nil); err != nil {
-		return err
-	}
-	if p.sentry, err = p.newContainer(flags.Arg(0), flags.Arg(1), true); err != nil {
-		return err
-	}
-	if _, err := p.sentry.Sandbox.CgroupJSON.Cgroup.Join(); err != nil {
-		return err
-	}
-	// The flag names the namespace by a descriptor of the server, which may be
-	// dead by the time that the gofer starts.
-	p.conf.GoferNetworkNamespace = config.GoferNetworkNamespace(fmt.Sprintf("/proc/%d/ns/net", p.sentry.Sandbox.Getpid()))
-	// All that it starts can now be found by the cgroup, so it need not die with
-	// the server, and a restore that has begun is finished.
-	return unix.Prctl(unix.PR_SET_PDEATHSIG, 0, 0, 0, 0)
-}
-
-func (p *pilot) newContainer(name, bundle string, noRoot bool) (*container.Container, error) {
-	spec, err := specutils.ReadSpec(bundle, specutils.SpecOpts{Conf: p.conf, NoRootContainer: noRoot})
-	if err != nil {
 		return nil, err
 	}
-	return container.New(p.conf, container.Args{ID: name, Spec: spec, BundleDir: bundle, NoRootContainer: noRoot})
-}
-
-func (p *pilot) start(c *container.Container) error {
-	if p.checkpoint == "" {
-		return c.Start(p.conf)
+	conf, err := config.NewFromFlags(flags)
+	switch task := flags.Args(); {
+	case len(task) == 5 && task[0] == "start":
+		s := &starter{conf: conf, sentryName: task[1], sentryBundle: task[2], containerName: task[3], containerBundle: task[4]}
+		return []step{s.create, s.prepare, s.run}, err
+	case len(task) == 3 && task[0] == "capture":
+		c := &capturer{conf: conf, name: task[1], folder: task[2]}
+		return []step{c.freeze, c.thaw}, err
 	}
-	const inBackground = true // pages load while the processes run
-	return c.Restore(p.conf, p.checkpoint, sandbox.DirectIOAuto, inBackground, nil)
-}
-
-func (p *pilot) run() error {
-	c, err := p.newContainer(p.containerName, p.containerBundle, false)
-	if err != nil {
-		return err
-	}
-	// The gofer inherits this process's cgroup. Joining it again would wait for
-	// the kernel for 10 ms or so.
-	c.Sandbox.CgroupJSON.Cgroup = nil
-	return p.start(c)
+	return nil, errors.New("usage: runsc pilot [FLAGS] {start SENTRY BUNDLE CONTAINER BUNDLE | capture CONTAINER FOLDER}")
 }

@@ -4,7 +4,6 @@ import (
 	"archive/tar"
 	"crypto/rand"
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -21,13 +20,11 @@ type Attrs struct {
 	Owner *Owner
 	// ModTime is the present if it is zero.
 	ModTime time.Time
-	// Finish, if set, is given the file once its content is written.
-	Finish func(*os.File) error
 }
 
 // WriteFile atomically replaces the entry name of dir with a file that write
 // fills. If it fails, dir holds what it did before.
-func WriteFile(dir *os.Root, name string, attrs Attrs, write func(io.Writer) error) error {
+func WriteFile(dir *os.Root, name string, attrs Attrs, write func(*os.File) error) error {
 	return replace(dir, name, func(temp string) error { return create(dir, temp, attrs, write) })
 }
 
@@ -48,15 +45,12 @@ func replace(dir *os.Root, name string, build func(temp string) error) error {
 }
 
 // create makes a file that must not exist yet, and leaves none if it fails.
-func create(dir *os.Root, name string, attrs Attrs, write func(io.Writer) error) error {
+func create(dir *os.Root, name string, attrs Attrs, write func(*os.File) error) error {
 	f, err := dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
 	err = write(f)
-	if err == nil && attrs.Finish != nil {
-		err = attrs.Finish(f)
-	}
 	if err == nil && attrs.Owner != nil {
 		err = f.Chown(attrs.Owner.UID, attrs.Owner.GID)
 	}

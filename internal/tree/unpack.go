@@ -195,7 +195,7 @@ func (u *unpacker) finishFolders() error {
 }
 
 func (u *unpacker) file(name string, attrs Attrs) error {
-	write := func(w io.Writer) error {
+	write := func(w *os.File) error {
 		_, err := io.CopyBuffer(struct{ io.Writer }{w}, u.tar, u.buf)
 		return err
 	}

@@ -57,13 +57,27 @@ const (
 
 	OpStat   Op = "stat"   // replies an apiv1.File
 	OpList   Op = "list"   // replies an apiv1.File and a series of apiv1.Entry
-	OpRead   Op = "read"   // replies an apiv1.File and a body
+	OpRead   Op = "read"   // replies a File and a body
 	OpPack   Op = "pack"   // replies an apiv1.File and a body, which is a tar
-	OpWrite  Op = "write"  // takes a body; replies an apiv1.File
+	OpWrite  Op = "write"  // see below
 	OpUnpack Op = "unpack" // takes a body, which is a tar; replies an apiv1.File
 	OpRemove Op = "remove" // replies the apiv1.File that is gone
 	OpWatch  Op = "watch"  // replies a series of apiv1.FileEvent that has no End
 )
+
+// OpWrite takes a body, and then a message with the count of further bytes that
+// the host has put on the disk itself. It replies at once with the DiskPath of
+// its draft, and at the end with an apiv1.File.
+
+// File describes a file that is being read.
+type File struct {
+	apiv1.File
+	// DiskPath is its path with no symlinks, or empty if it is not on the root disk.
+	DiskPath string `json:"disk_path,omitzero"`
+}
+
+// DiskFull is the message of a write that the sandbox's disk has no room for.
+const DiskFull = "the sandbox's disk is full; delete some files"
 
 // Request opens a call.
 type Request struct {

@@ -1,0 +1,72 @@
+package pilot
+
+import (
+	"fmt"
+
+	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/runsc/autoplatform"
+	"gvisor.dev/gvisor/runsc/config"
+	"gvisor.dev/gvisor/runsc/container"
+	"gvisor.dev/gvisor/runsc/sandbox"
+	"gvisor.dev/gvisor/runsc/specutils"
+)
+
+// A starter takes a sandbox from nothing to a running guest.
+type starter struct {
+	conf                           *config.Config
+	sentryName, sentryBundle       string
+	containerName, containerBundle string
+
+	sentry     *container.Container
+	checkpoint string
+}
+
+func (p *starter) create(string) (err error) {
+	if err := autoplatform.Resolve(p.conf, nil); err != nil {
+		return err
+	}
+	if p.sentry, err = p.newContainer(p.sentryName, p.sentryBundle, true); err != nil {
+		return err
+	}
+	if _, err := p.sentry.Sandbox.CgroupJSON.Cgroup.Join(); err != nil {
+		return err
+	}
+	// The flag names the namespace by a descriptor of the server, which may be
+	// dead by the time that the gofer starts.
+	p.conf.GoferNetworkNamespace = config.GoferNetworkNamespace(fmt.Sprintf("/proc/%d/ns/net", p.sentry.Sandbox.Getpid()))
+	// All that it starts can now be found by the cgroup, so it need not die with
+	// the server, and a restore that has begun is finished.
+	return unix.Prctl(unix.PR_SET_PDEATHSIG, 0, 0, 0, 0)
+}
+
+func (p *starter) newContainer(name, bundle string, noRoot bool) (*container.Container, error) {
+	spec, err := specutils.ReadSpec(bundle, specutils.SpecOpts{Conf: p.conf, NoRootContainer: noRoot})
+	if err != nil {
+		return nil, err
+	}
+	return container.New(p.conf, container.Args{ID: name, Spec: spec, BundleDir: bundle, NoRootContainer: noRoot})
+}
+
+func (p *starter) start(c *container.Container) error {
+	if p.checkpoint == "" {
+		return c.Start(p.conf)
+	}
+	const inBackground = true // pages load while the processes run
+	return c.Restore(p.conf, p.checkpoint, sandbox.DirectIOAuto, inBackground, nil)
+}
+
+func (p *starter) prepare(checkpoint string) error {
+	p.checkpoint = checkpoint
+	return p.start(p.sentry)
+}
+
+func (p *starter) run(string) error {
+	c, err := p.newContainer(p.containerName, p.containerBundle, false)
+	if err != nil {
+		return err
+	}
+	// The gofer inherits this process's cgroup. Joining it again would wait for
+	// the kernel for 10 ms or so.
+	c.Sandbox.CgroupJSON.Cgroup = nil
+	return p.start(c)
+}
