@@ -2,11 +2,12 @@
 export GOTOOLCHAIN := go1.27.3
 export CGO_ENABLED := 0
 
-RUNTIME    := bin/amberbox-runtime
-BASE_IMAGE := .cache/base.tar
-LINTER     := .cache/golangci-lint-v2.15.0
-NODE_TOOLS := node_modules/.package-lock.json
-SUDO       := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=PATH)
+RUNTIME     := bin/amberbox-runtime
+BASE_IMAGE  := .cache/base.tar
+TOOLS_IMAGE := .cache/tools.tar
+LINTER      := .cache/golangci-lint-v2.15.0
+NODE_TOOLS  := node_modules/.package-lock.json
+SUDO        := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=PATH)
 
 HOST_PACKAGES := btrfs-progs mmdebstrap debian-archive-keyring
 TEST_PACKAGES := gcc libc6-dev git busybox-static musl musl-tools tmux
@@ -42,6 +43,9 @@ $(BASE_IMAGE): internal/image/bootstrap.go internal/image/base.sh | host-package
 	@mkdir -p .cache
 	$(SUDO) bin/amberbox image bootstrap -o $@
 
+$(TOOLS_IMAGE): $(BASE_IMAGE)
+	$(SUDO) bin/amberbox image bootstrap --include gcc,libc6-dev,make -o $@
+
 $(NODE_TOOLS): package-lock.json
 	npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
 
@@ -55,7 +59,7 @@ race-server: test-packages
 test-tools: test-packages build race-server $(BASE_IMAGE) $(NODE_TOOLS)
 
 test: test-tools
-	CGO_ENABLED=1 go test $(RACE) -vet=off -count=1 -timeout 12m -exec '$(SUDO) env AMBERBOX_TEST_SERVER=amberbox-race' $(TESTFLAGS) \
+	CGO_ENABLED=1 go test $(RACE) -vet=off -count=1 -timeout 12m -exec '$(SUDO) env AMBERBOX_TEST_SERVER=amberbox-race RAPID_SEED=1' $(TESTFLAGS) \
 		$$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...)
 
 $(LINTER):
@@ -70,7 +74,7 @@ lint-go: $(LINTER)
 lint-js: $(NODE_TOOLS)
 	npx eslint
 
-bench: host-packages build $(BASE_IMAGE) $(NODE_TOOLS)
+bench: host-packages build $(TOOLS_IMAGE) $(NODE_TOOLS)
 	@scripts/install-packages docker.io
 	go build -o bin/bench ./bench
 	$(SUDO) bin/bench $(BENCHFLAGS)

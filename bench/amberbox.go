@@ -120,6 +120,14 @@ func (a *amberbox) download(id, file string) int64 {
 	return must(io.Copy(io.Discard, content))
 }
 
+func (a *amberbox) uploadTree(id, folder string, archive io.Reader) {
+	must(a.UploadTar(a.ctx, id, folder, archive))
+}
+
+func (a *amberbox) downloadTree(id, folder string) io.ReadCloser {
+	return must(a.DownloadTar(a.ctx, id, folder))
+}
+
 func (a *amberbox) process() procfs.Proc { return must(procfs.NewProc(a.PID())) }
 
 // resetPeakMemory makes the server's present resident size its peak.

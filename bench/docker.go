@@ -72,16 +72,19 @@ func startDocker(r *rig) *docker {
 	})
 	r.notes = append(r.notes, "Docker "+about.Version+" with runc and overlay2.")
 
-	archive := must(os.Open(testbed.BaseImage()))
+	d.image = d.load(testbed.BaseImage())
+	return d
+}
+
+// load returns the id of the image in an archive that bootstrap wrote.
+func (d *docker) load(file string) string {
+	archive := must(os.Open(file))
 	defer archive.Close()
 	loaded := d.stream("POST /images/load?quiet=1", archive)
 	defer loaded.Close()
 	reply := must(io.ReadAll(loaded))
-	var images []struct{ ID string }
-	d.call("GET /images/json", nil, &images)
-	expect(len(images) == 1, "docker did not load the base image: %s", reply)
-	d.image = images[0].ID
-	return d
+	expect(bytes.Contains(reply, []byte("Loaded image")), "docker did not load %s: %s", file, reply)
+	return d.add("GET /images/amberbox/base:latest/json", nil)
 }
 
 // removeCgroups removes the empty cgroup name and its children from every hierarchy.
@@ -180,4 +183,12 @@ func (d *docker) download(id, file string) int64 {
 	archive := tar.NewReader(reply)
 	must(archive.Next())
 	return must(io.Copy(io.Discard, archive))
+}
+
+func (d *docker) uploadTree(id, folder string, archive io.Reader) {
+	check(d.stream("PUT /containers/"+id+"/archive?path="+folder, io.MultiReader(archive)).Close())
+}
+
+func (d *docker) downloadTree(id, folder string) io.ReadCloser {
+	return d.stream("GET /containers/"+id+"/archive?path="+folder, nil)
 }

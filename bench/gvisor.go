@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"os"
 	"os/exec"
@@ -15,16 +16,18 @@ import (
 	"github.com/amberbox/amberbox/internal/testbed"
 )
 
-// gvisor drives Amberbox's own runsc with nothing around it: the base image
+// gvisor drives Amberbox's own runsc with nothing around it: an image
 // read-only, no cgroup, and the same state engine.
 type gvisor struct {
 	rig   *rig
 	state string
 	base  image.Image
+	// root replaces the image with a folder that is writable, under this overlay.
+	root, overlay string
 }
 
-func newGVisor(r *rig) *gvisor {
-	return &gvisor{rig: r, state: r.folder("runsc"), base: must(must(image.Open(r.folder("images"))).LoadFile(r.ctx, testbed.BaseImage()))}
+func newGVisor(r *rig, archive string) *gvisor {
+	return &gvisor{rig: r, state: r.folder("runsc"), base: must(must(image.Open(r.folder("images"))).LoadFile(r.ctx, archive)), overlay: "none"}
 }
 
 // runsc runs one verb to its end and returns what it printed.
@@ -33,7 +36,7 @@ func (g *gvisor) runsc(verb ...string) string {
 	output := must(os.CreateTemp(testbed.Scratch(), "output"))
 	defer os.Remove(output.Name())
 	defer output.Close()
-	flags := []string{"--root", g.state, "--platform=auto", "--overlay2=none", "--state-engine=wire", "--host-settings=ignore", "--ignore-cgroups"}
+	flags := []string{"--root", g.state, "--platform=auto", "--overlay2=" + g.overlay, "--state-engine=wire", "--host-settings=ignore", "--ignore-cgroups"}
 	cmd := exec.Command(filepath.Join(testbed.RuntimeDir(), "runsc"), append(flags, verb...)...)
 	cmd.Stdout, cmd.Stderr = output, output
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // A Ctrl-C must not leave a sandbox half made.
@@ -48,7 +51,7 @@ func (g *gvisor) bundle(netns string, argv ...string) string {
 	dir := g.rig.folder("bundle")
 	check(os.WriteFile(filepath.Join(dir, "config.json"), must(json.Marshal(specs.Spec{
 		Version: specs.Version,
-		Root:    &specs.Root{Path: g.base.Root, Readonly: true},
+		Root:    &specs.Root{Path: cmp.Or(g.root, g.base.Root), Readonly: g.root == ""},
 		Process: &specs.Process{Args: argv, Env: g.base.Env, Cwd: "/"},
 		Mounts:  []specs.Mount{{Destination: "/dev/shm", Type: "tmpfs"}},
 		Linux:   &specs.Linux{Namespaces: []specs.LinuxNamespace{{Type: specs.NetworkNamespace, Path: netns}}},

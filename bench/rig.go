@@ -40,7 +40,7 @@ func newRig(ctx context.Context, quick bool) *rig {
 	r.fewStored = sync.OnceValue(func() *amberbox { return startAmberbox(r).seed(100) })
 	r.manyStored = sync.OnceValue(func() *amberbox { return startAmberbox(r).seed(r.scale(100_000)) })
 	r.docker = sync.OnceValue(func() *docker { return startDocker(r) })
-	r.gvisor = sync.OnceValue(func() *gvisor { return newGVisor(r) })
+	r.gvisor = sync.OnceValue(func() *gvisor { return newGVisor(r, testbed.BaseImage()) })
 	r.internet = sync.OnceValue(func() *internet { return startInternet(r) })
 	return r
 }

@@ -1,6 +1,10 @@
 package main
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/amberbox/amberbox/apiv1"
+)
 
 // A row is one line of the table. It measures a cost, so less is better.
 type row struct {
@@ -25,33 +29,60 @@ func rows() []row {
 			peerName: "with 10 MiB", peer: branchOn(small, work), target: faster(1 / 1.5),
 		}
 	}
+	const dockerStart = "Docker create, start, exec"
+	var (
+		dockerStarts, dockerRestores           = shared(onDocker(createAndRun)), shared(onDocker(restoreFiles))
+		checkpoints, restoresAndRuns, restores = shared(bareCheckpoint), shared(bareRestoreAndRun), shared(bareRestoreMany)
+		resumes, quietly                       = shared(resume(smallHeap, runtimeSamples)), shared(execBeside(quiet))
+		firstFork, laterForks                  = forkMany()
+	)
 	return slices.Concat([]row{
-		besideDocker("Create + first command, from the pool", "create, start, exec", createAndRun, faster(10)),
+		{name: "Create + first command, from the pool", ours: onAmberbox(createAndRun), peerName: dockerStart, peer: dockerStarts, target: faster(20)},
 		{
-			name:     "Create + first command, no pool",
-			ours:     func(r *rig) samples { return createAndRun(r, r.unpooled()) },
-			peerName: "Docker create, start, exec", peer: onDocker(createAndRun),
+			name: "Create + first command, no pool", ours: func(r *rig) samples { return createAndRun(r, r.unpooled()) },
+			peerName: dockerStart, peer: dockerStarts, target: faster(4),
 		},
-		besideDocker("Exec", "exec", execute, faster(4)),
+		{
+			name: "100 creates at once, each running `node -v`", peerName: dockerStart, peer: onDocker(burst), target: faster(3),
+			ours: func(r *rig) samples {
+				a := startAmberbox(r)
+				defer a.Stop()
+				return burst(r, a)
+			},
+		},
+		besideDocker("Exec of `true`", "exec", execute, faster(6)),
+		{name: "Exec's p99 beside a busy CPU", ours: execBeside(busyCPU), peerName: "quiet", peer: quietly, target: faster(0.2)},
+		{name: "Exec's p99 beside a busy disk", ours: execBeside(busyDisk), peerName: "quiet", peer: quietly, target: faster(0.2)},
 
-		besideDocker("Filesystem snapshot of 1 GiB in 10,000 files, settled", "commit", snapshotSettled, faster(50)),
-		besideDocker("Filesystem snapshot of 1 GiB in 10,000 files, just written", "commit", snapshotFresh, faster(50)),
-		besideDocker("Filesystem restore of 1 GiB + first command", "create, start, exec", restoreFiles, nil),
+		besideDocker("Filesystem snapshot of 1 GiB in 10,000 files, settled", "commit", snapshotSettled, faster(200)),
+		besideDocker("Filesystem snapshot of 1 GiB in 10,000 files, just written", "commit", snapshotFresh, faster(200)),
+		{name: "Source's longest stall around a filesystem snapshot", ours: stallBy(apiv1.KindFilesystem, withFiles)},
+		{name: "Filesystem restore + first command, repeated", ours: onAmberbox(restoreFiles), peerName: dockerStart, peer: dockerRestores, target: faster(8)},
+		{
+			name: "Filesystem restore + first command, first time", ours: restoreOnce(apiv1.KindFilesystem, withFiles),
+			peerName: dockerStart, peer: dockerRestores, target: faster(8),
+		},
 
-		{name: "Runtime snapshot, 64 MiB heap", ours: snapshotRuntime, peerName: "`runsc checkpoint`, not synced", peer: bareCheckpoint},
-		{name: "Runtime restore + first command, 64 MiB heap", ours: restoreRuntime, peerName: restoreExec, peer: bareRestoreAndRun},
-		{name: "Resume + first command, 64 MiB heap", ours: resume, peerName: restoreExec, peer: bareRestoreAndRun},
-		{name: "Resume + first command, beside a restore alone", ours: resume, peerName: restore, peer: bareRestore, target: faster(1)},
+		{name: "Runtime snapshot until available, 64 MiB heap", ours: snapshotRuntime, peerName: "`runsc checkpoint`, not synced", peer: checkpoints},
+		{name: "Source frozen by a runtime snapshot", ours: stallBy(apiv1.KindRuntime, withHeap), peerName: "`runsc checkpoint`", peer: checkpoints, target: faster(1 / 1.1)},
+		{name: "Runtime restore + first command, repeated", ours: restoreRuntime, peerName: restoreExec, peer: restoresAndRuns, target: faster(2)},
+		{name: "Runtime restore + first command, first time", ours: restoreOnce(apiv1.KindRuntime, withHeap), peerName: restoreExec, peer: restoresAndRuns, target: faster(2)},
+		{name: "Resume + first command, 64 MiB heap", ours: resumes, peerName: restoreExec, peer: restoresAndRuns, target: faster(2)},
+		{name: "Resume + first command, 64 MiB heap", ours: resumes, peerName: restore + " alone", peer: bareRestore, target: faster(1)},
+		{name: "Resume + first command, 1 GiB heap", ours: resume(1024, 5), peerName: "64 MiB heap", peer: resumes, target: faster(0.5)},
 
-		{name: "20 forks, 64 MiB heap", ours: forkMany, peerName: "20 × " + restore, peer: bareRestoreMany, target: faster(2)},
+		{name: "20 forks, 64 MiB heap, first time", ours: firstFork, peerName: "20 × " + restore, peer: restores, target: faster(3)},
+		{name: "20 forks, 64 MiB heap, repeated", ours: laterForks, peerName: "20 × " + restore, peer: restores, target: faster(3)},
 		{name: "Disk added by 20 forks of 1 GiB", unit: "%", ours: forkDiskUse, target: under(5)},
 		bySize("Snapshot", timeSnapshot),
 		bySize("Restore", timeRestore),
 		bySize("Rollback", timeRollback),
 		bySize("Fork", timeFork),
 
-		besideDocker("Upload of 1 GiB", "archive API", upload, nil),
-		besideDocker("Download of 1 GiB", "archive API", download, nil),
+		besideDocker("Upload of 1 GiB", "archive API", upload, faster(2)),
+		besideDocker("Download of 1 GiB", "archive API", download, faster(2)),
+		besideDocker("Upload of 10,000 small files", "archive API", uploadTree, faster(1)),
+		besideDocker("Download of 10,000 small files", "archive API", downloadTree, faster(1)),
 		{
 			name: "Server's peak memory, 1 GiB each way", unit: "MiB", ours: peakMemory(gib),
 			peerName: "1 MiB each way", peer: peakMemory(mib), target: addsUnder(32),
@@ -61,10 +92,11 @@ func rows() []row {
 		atScale("Get", get),
 		atScale("Create", create),
 		{name: "CPU of 20 idle sandboxes and the server", unit: "% of a core", ours: idleCPU, target: under(1)},
+		{name: "Host memory for each of 500 idle sandboxes", unit: "MiB", ours: idleMemory, target: under(14)},
 
 		{name: "Allowed HTTPS download of 1 GiB", ours: throughGateway(fetch), peerName: veth, peer: overVeth(fetch), target: faster(0.7)},
 		{name: "New HTTPS connection", ours: throughGateway(connect), peerName: veth, peer: overVeth(connect), target: addsUnder(1)},
-	}, e2bRows(), sdkRows(), mcpRows(), consoleRows())
+	}, insideRows(), e2bRows(), sdkRows(), mcpRows(), consoleRows())
 }
 
 // measure takes the peer's samples and then ours.
@@ -82,8 +114,11 @@ func (w row) measure(r *rig) result {
 
 // besideDocker runs the same work on Amberbox and on Docker.
 func besideDocker(name, calls string, work func(*rig, platform) samples, goal *target) row {
-	ours := func(r *rig) samples { return work(r, r.amberbox()) }
-	return row{name: name, ours: ours, peerName: "Docker " + calls, peer: onDocker(work), target: goal}
+	return row{name: name, ours: onAmberbox(work), peerName: "Docker " + calls, peer: onDocker(work), target: goal}
+}
+
+func onAmberbox(work func(*rig, platform) samples) func(*rig) samples {
+	return func(r *rig) samples { return work(r, r.amberbox()) }
 }
 
 func onDocker(work func(*rig, platform) samples) func(*rig) samples {

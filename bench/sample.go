@@ -20,6 +20,17 @@ func repeat(n int, sample func() float64) samples {
 	return taken
 }
 
+// shared takes samples once, for all the rows that show them.
+func shared(measure func(*rig) samples) func(*rig) samples {
+	var taken samples
+	return func(r *rig) samples {
+		if taken == nil {
+			taken = measure(r)
+		}
+		return taken
+	}
+}
+
 // timed returns how many milliseconds f takes.
 func timed(f func()) float64 {
 	start := time.Now()

@@ -99,20 +99,26 @@ func forkDiskUse(r *rig) samples {
 	return samples{100 * (before - free()) / written}
 }
 
-func forkMany(r *rig) samples {
-	a := r.amberbox()
-	id := a.createWithHeap()
-	defer a.remove(id)
-	return repeat(r.scale(5), func() float64 {
-		a.settle()
-		var copies []apiv1.Sandbox
-		took := timed(func() { copies = a.fork(id, forkCount) })
-		for _, sb := range copies {
-			awaitHeap(a, sb.ID)
-		}
-		a.removeAll(copies)
-		return took
+// forkMany returns the times of a first fork on a new server, and of later ones,
+// which find the pool grown.
+func forkMany() (first, later func(*rig) samples) {
+	all := shared(func(r *rig) samples {
+		a := startAmberbox(r)
+		defer a.Stop()
+		id := a.createWithHeap(smallHeap)
+		defer a.remove(id)
+		return repeat(1+r.scale(5), func() float64 {
+			a.settle()
+			var copies []apiv1.Sandbox
+			took := timed(func() { copies = a.fork(id, forkCount) })
+			for _, sb := range copies {
+				awaitHeap(a, sb.ID)
+			}
+			a.removeAll(copies)
+			return took
+		})
 	})
+	return func(r *rig) samples { return all(r)[:1] }, func(r *rig) samples { return all(r)[1:] }
 }
 
 func bareRestoreMany(r *rig) samples {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"io"
-	"math/rand/v2"
 	"strconv"
 	"syscall"
 )
@@ -10,8 +9,6 @@ import (
 const (
 	mib = 1 << 20
 	gib = 1 << 30
-
-	bigFile = "/workspace/big"
 )
 
 // A platform is Amberbox or Docker. The work in this file runs on both alike.
@@ -26,6 +23,8 @@ type platform interface {
 	removeSnapshot(snapshot string)
 	upload(id, file string, content io.Reader, size int64)
 	download(id, file string) (size int64)
+	uploadTree(id, folder string, archive io.Reader)
+	downloadTree(id, folder string) io.ReadCloser
 	runner
 }
 
@@ -41,9 +40,12 @@ func runOK(p runner, id string, argv ...string) {
 }
 
 // command is the one that every row times.
-func command(p runner, id string) { runOK(p, id, "echo", "ok") }
+func command(p runner, id string) {
+	output := p.run(id, "true")
+	expect(output == "", "true printed %q", output)
+}
 
-func createAndRun(r *rig, p platform) samples { return startFrom(p, "", r.scale(100)) }
+func createAndRun(r *rig, p platform) samples { return startFrom(p, "", r.scale(50)) }
 
 // startFrom times n creates, each with its first command.
 func startFrom(p platform, snapshot string, n int) samples {
@@ -63,7 +65,7 @@ func execute(r *rig, p platform) samples {
 	id := p.create("")
 	defer p.remove(id)
 	p.settle()
-	return repeat(r.scale(300), func() float64 { return timed(func() { command(p, id) }) })
+	return repeat(r.scale(200), func() float64 { return timed(func() { command(p, id) }) })
 }
 
 const writeFilesScript = `
@@ -93,7 +95,7 @@ func snapshotSettled(r *rig, p platform) samples {
 }
 
 func snapshotAfter(r *rig, p platform, wait func()) samples {
-	return repeat(r.scale(5), func() float64 {
+	return repeat(r.scale(3), func() float64 {
 		id := filled(r, p)
 		defer p.remove(id)
 		wait()
@@ -114,43 +116,5 @@ func restoreFiles(r *rig, p platform) samples {
 	runOK(p, id, "sh", "-c", `[ "$(find /workspace -type f | wc -l)" = "$0" ] && echo ok`, strconv.Itoa(r.scale(10_000)))
 	p.remove(id)
 	syscall.Sync()
-	return startFrom(p, snapshot, r.scale(50))
-}
-
-// noise is an endless stream that repeats one random block, so that it costs next to nothing.
-type noise struct{ offset int }
-
-var noiseBlock = must(io.ReadAll(io.LimitReader(rand.NewChaCha8([32]byte{}), mib)))
-
-func (n *noise) Read(p []byte) (int, error) {
-	copied := copy(p, noiseBlock[n.offset:])
-	n.offset = (n.offset + copied) % len(noiseBlock)
-	return copied, nil
-}
-
-func send(p platform, id string, size int) {
-	p.upload(id, bigFile, io.LimitReader(new(noise), int64(size)), int64(size))
-}
-
-func receive(p platform, id string, size int) {
-	got := p.download(id, bigFile)
-	expect(got == int64(size), "downloaded %d of %d bytes", got, size)
-}
-
-func upload(r *rig, p platform) samples {
-	return repeat(r.scale(5), func() float64 {
-		id := p.create("")
-		defer p.remove(id)
-		p.settle()
-		syscall.Sync()
-		return timed(func() { send(p, id, r.scale(gib)) })
-	})
-}
-
-func download(r *rig, p platform) samples {
-	id := p.create("")
-	defer p.remove(id)
-	send(p, id, r.scale(gib))
-	syscall.Sync()
-	return repeat(r.scale(5), func() float64 { return timed(func() { receive(p, id, r.scale(gib)) }) })
+	return startFrom(p, snapshot, r.scale(20))
 }

@@ -2,34 +2,38 @@ package main
 
 import (
 	"os"
+	"strconv"
 
 	"github.com/amberbox/amberbox/apiv1"
 )
 
-// heapScript fills 64 MiB, and then writes down its pid.
+// heapScript fills some MiB, and then writes down its pid.
 const heapScript = `
-import os, signal
-heap = os.urandom(64 << 20)
+import os, signal, sys
+heap = os.urandom(int(sys.argv[1]) << 20)
 open("/dev/shm/ready", "w").write(str(os.getpid()))
 signal.pause()`
 
-const runtimeSamples = 50
+const (
+	runtimeSamples = 20
+	smallHeap      = 64
+)
 
 // awaitHeap returns once heapScript has its memory, and fails if it no longer runs.
 func awaitHeap(p runner, id string) {
 	runOK(p, id, "timeout", "60", "sh", "-c", `until [ -s /dev/shm/ready ]; do sleep 0.05; done; [ -d /proc/"$(cat /dev/shm/ready)" ] && echo ok`)
 }
 
-func (a *amberbox) createWithHeap() string {
+func (a *amberbox) createWithHeap(heapMiB int) string {
 	id := a.create("")
-	must(a.Exec(a.ctx, id, apiv1.Exec{Argv: []string{"python3", "-c", heapScript}, Background: true}))
+	must(a.Exec(a.ctx, id, apiv1.Exec{Argv: []string{"python3", "-c", heapScript, strconv.Itoa(heapMiB)}, Background: true}))
 	awaitHeap(a, id)
 	return id
 }
 
 func snapshotRuntime(r *rig) samples {
 	a := r.amberbox()
-	id := a.createWithHeap()
+	id := a.createWithHeap(smallHeap)
 	defer a.remove(id)
 	a.settle()
 	return repeat(r.scale(runtimeSamples), func() float64 {
@@ -40,9 +44,10 @@ func snapshotRuntime(r *rig) samples {
 	})
 }
 
+// restoreRuntime restores one snapshot again and again, so the pool prepares for it.
 func restoreRuntime(r *rig) samples {
 	a := r.amberbox()
-	id := a.createWithHeap()
+	id := a.createWithHeap(smallHeap)
 	snapshot := a.capture(id, apiv1.KindRuntime)
 	defer a.removeSnapshot(snapshot)
 	a.remove(id)
@@ -53,22 +58,75 @@ func restoreRuntime(r *rig) samples {
 	return startFrom(a, snapshot, r.scale(runtimeSamples))
 }
 
-// resume times a command that wakes its sandbox.
-func resume(r *rig) samples {
-	a := r.amberbox()
-	id := a.createWithHeap()
-	defer a.remove(id)
-	taken := repeat(r.scale(runtimeSamples), func() float64 {
-		must(a.Suspend(a.ctx, id))
-		a.settle()
-		return timed(func() { command(a, id) })
-	})
-	awaitHeap(a, id)
-	return taken
+// restoreOnce restores a new snapshot each time, for which nothing is prepared.
+func restoreOnce(kind string, source func(*rig, *amberbox) string) func(*rig) samples {
+	return func(r *rig) samples {
+		a := r.amberbox()
+		id := source(r, a)
+		defer a.remove(id)
+		return repeat(r.scale(runtimeSamples), func() float64 {
+			snapshot := a.capture(id, kind)
+			defer a.removeSnapshot(snapshot)
+			return startFrom(a, snapshot, 1)[0]
+		})
+	}
 }
 
+// resume times a command that wakes its sandbox.
+func resume(heapMiB, count int) func(*rig) samples {
+	return func(r *rig) samples {
+		a := r.amberbox()
+		id := a.createWithHeap(max(r.scale(heapMiB), smallHeap))
+		defer a.remove(id)
+		taken := repeat(r.scale(count), func() float64 {
+			must(a.Suspend(a.ctx, id))
+			a.settle()
+			return timed(func() { command(a, id) })
+		})
+		awaitHeap(a, id)
+		return taken
+	}
+}
+
+// stallScript prints the longest that it has been kept from running since it was last asked.
+const stallScript = `
+import os, sys, time
+last, longest = time.time(), 0
+while True:
+    time.sleep(0.002)
+    now = time.time()
+    last, longest = now, max(longest, now - last)
+    if os.path.exists("/dev/shm/ask"):
+        open("/dev/shm/stall", "w").write(str(longest))
+        os.remove("/dev/shm/ask")
+        longest = 0`
+
+// stallBy measures from within for how long a snapshot stops its source.
+func stallBy(kind string, source func(*rig, *amberbox) string) func(*rig) samples {
+	return func(r *rig) samples {
+		a := r.amberbox()
+		id := source(r, a)
+		defer a.remove(id)
+		must(a.Exec(a.ctx, id, apiv1.Exec{Argv: []string{"python3", "-S", "-c", stallScript}, Background: true}))
+		stall := func() float64 {
+			return parseSamples(a.run(id, "sh", "-c", "cd /dev/shm; : >ask; while [ -e ask ]; do :; done; read -r s <stall; echo $s"))[0]
+		}
+		a.settle()
+		return repeat(r.scale(runtimeSamples), func() float64 {
+			stall()
+			snapshot := a.capture(id, kind)
+			defer a.removeSnapshot(snapshot)
+			return stall()
+		})
+	}
+}
+
+func withHeap(_ *rig, a *amberbox) string { return a.createWithHeap(smallHeap) }
+
+func withFiles(r *rig, a *amberbox) string { return filled(r, a) }
+
 func (g *gvisor) startWithHeap() (id, bundle string) {
-	bundle = g.bundle("", "python3", "-c", heapScript)
+	bundle = g.bundle("", "python3", "-c", heapScript, strconv.Itoa(smallHeap))
 	id = g.start(bundle, "run")
 	awaitHeap(g, id)
 	return id, bundle

@@ -42,7 +42,7 @@ func get(r *rig, a *amberbox) samples {
 }
 
 func create(r *rig, a *amberbox) samples {
-	return repeat(r.scale(100), func() float64 {
+	return repeat(r.scale(40), func() float64 {
 		a.settle()
 		var id string
 		took := timed(func() { id = a.create("") })
@@ -68,7 +68,7 @@ func idleCPU(r *rig) samples {
 		return total
 	}
 	serverSeconds := func() float64 { return must(a.process().Stat()).CPUTime() }
-	return repeat(r.scale(6), func() float64 {
+	return repeat(r.scale(3), func() float64 {
 		// In this order, the server is not charged for answering about the sandboxes.
 		before := sandboxSeconds() + serverSeconds()
 		r.pause(window)

@@ -60,6 +60,44 @@ func TestFilesOfAnySizeRoundTrip(t *testing.T) {
 	require.Contains(t, requireRefusal(t, err, http.StatusRequestEntityTooLarge, apiv1.ErrTooLarge), apiv1.MediaRaw)
 }
 
+func TestLargeFilesAgreeWithTheGuest(t *testing.T) {
+	t.Parallel()
+	b, ctx := create(t, shared(t).Client, apiv1.CreateSandbox{Size: "tiny"}), t.Context()
+	sum := func(content []byte) string { return fmt.Sprintf("%x  -\n", md5.Sum(content)) }
+	requireSame := func(path string) {
+		t.Helper()
+		content, err := b.api.ReadFile(ctx, b.ID, path)
+		require.NoError(t, err)
+		require.Equal(t, b.sh("md5sum <"+path), sum(content), path)
+	}
+	b.sh("mkdir real; ln -s real link; ln -s /dev/shm memory")
+	noise := must(io.ReadAll(io.LimitReader(rand.NewChaCha8([32]byte{}), 3<<20)))
+	for path, size := range map[string]int{"link/below": 256<<10 - 1, "link/at": 256 << 10, "link/above": 256<<10 + 1, "large": 3 << 20, "memory/large": 3 << 20} {
+		require.NoError(t, b.api.WriteFile(ctx, b.ID, path, noise[:size]))
+		require.Equal(t, sum(noise[:size]), b.sh("md5sum <"+path), path)
+		requireSame(path)
+	}
+	requireSame("/usr/bin/bash")
+
+	b.exec(apiv1.Exec{Background: true, Argv: []string{"python3", "-c", `import mmap, signal
+f = open("large", "r+b"); mapped = mmap.mmap(f.fileno(), 0); mapped[2_000_000:2_000_005] = b"dirty"; open("mapped", "w"); signal.pause()`}})
+	b.awaitShell("test -e mapped")
+	requireSame("large")
+
+	_, err := b.api.Upload(ctx, b.ID, "large", io.LimitReader(rand.NewChaCha8([32]byte{}), 256<<20), 0)
+	requireRefusal(t, err, http.StatusInsufficientStorage, apiv1.ErrDiskFull)
+	b.awaitShell(`test "$(stat -c %s large) $(ls -A | grep -c amberbox)" = "3145728 0"`)
+
+	b.sh("truncate -s 1G stalled")
+	stalled, err := b.api.Download(ctx, b.ID, "stalled")
+	require.NoError(t, err)
+	defer stalled.Close()
+	b.remove()
+	require.Equal(t, apiv1.Gone, b.get().Status, "a download does not hold its sandbox's disk")
+	_, err = io.Copy(io.Discard, stalled)
+	require.Error(t, err)
+}
+
 func TestFiles(t *testing.T) {
 	b := newBox(t)
 	inSandbox(b, "as JSON", func(t *testing.T, b box) {

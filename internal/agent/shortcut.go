@@ -53,8 +53,19 @@ func (c *Client) takeShortcut(d *Download, path string) {
 		_ = f.Close()
 	default:
 		_ = d.source.Close()
-		d.source, d.body = f, io.LimitReader(diskFile{f}, size)
+		d.source, d.body = f, &exactly{io.LimitedReader{R: diskFile{f}, N: size}}
 	}
+}
+
+// exactly is a LimitedReader that must reach its limit.
+type exactly struct{ io.LimitedReader }
+
+func (r *exactly) Read(p []byte) (int, error) {
+	n, err := r.LimitedReader.Read(p)
+	if errors.Is(err, io.EOF) && r.N > 0 {
+		err = fault.New(apiv1.ErrConflict, "the file shrank while it was being read")
+	}
+	return n, err
 }
 
 // put makes an OpWrite.

@@ -101,13 +101,15 @@ func purgeCommand() *cobra.Command {
 
 func bootstrapCommand() *cobra.Command {
 	var output string
+	var packages []string
 	cmd := offline(&cobra.Command{Use: "bootstrap -o FILE", Short: "Build the base image as an archive", Args: takes(0, 0)},
 		func(s *session, _ []string) error {
 			ctx, stop := signal.NotifyContext(s.ctx, os.Interrupt, syscall.SIGTERM)
 			defer stop()
-			return image.Bootstrap(ctx, output, s.stderr)
+			return image.Bootstrap(ctx, output, s.stderr, packages...)
 		})
 	cmd.Flags().StringVarP(&output, "output", "o", "", "the `file` to write")
+	cmd.Flags().StringSliceVar(&packages, "include", nil, "also install these Debian `packages`")
 	_ = cmd.MarkFlagRequired("output") // fails only for an unknown flag
 	return cmd
 }

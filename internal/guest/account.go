@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/moby/sys/user"
@@ -26,12 +27,49 @@ type account struct {
 	groups []uint32
 }
 
+const (
+	passwdFile = "/etc/passwd"
+	groupFile  = "/etc/group"
+)
+
+type accountKey struct {
+	spec          string
+	passwd, group syscall.Stat_t
+}
+
+type knownAccount struct {
+	key     accountKey
+	account account
+}
+
+// lastAccount saves most calls a dozen system calls, which are dear in a sandbox.
+var lastAccount atomic.Pointer[knownAccount]
+
 // lookupAccount resolves name, uid, name:group or uid:gid; empty means root.
-// The files are read each time, since commands add users.
 func lookupAccount(spec string) (account, error) {
+	// Commands add users, so the files are looked at each time.
+	key := accountKey{spec, versionOf(passwdFile), versionOf(groupFile)}
+	if last := lastAccount.Load(); last != nil && last.key == key {
+		return last.account, nil
+	}
+	a, err := readAccount(spec)
+	if err == nil {
+		lastAccount.Store(&knownAccount{key, a})
+	}
+	return a, err
+}
+
+// versionOf returns what changes when a file does.
+func versionOf(path string) (st syscall.Stat_t) {
+	_ = syscall.Stat(path, &st) // A missing file has the zero version.
+	st.Atim = syscall.Timespec{}
+	return st
+}
+
+func readAccount(spec string) (account, error) {
 	// An image may have neither file, and then numbers still work.
-	passwd, _ := readConfig("/etc/passwd")
-	group, _ := readConfig("/etc/group")
+	passwd, _ := readConfig(passwdFile)
+	group, _ := readConfig(groupFile)
 	found, err := user.GetExecUser(spec, nil, bytes.NewReader(passwd), bytes.NewReader(group))
 	if err != nil {
 		return account{}, invalid(wire.NoSuchUser+" %.100q: %v", spec, err)

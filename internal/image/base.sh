@@ -13,6 +13,9 @@ chmod 0440 /etc/sudoers.d/user
 echo 'prefix=/home/user/.local' >/home/user/.npmrc
 chown user:user /home/user/.npmrc
 
+# From the archive, each program loads the locale with one file and not twelve.
+localedef --add-to-archive /usr/lib/locale/C.utf8
+
 find /usr/share/doc /usr/share/man /usr/share/info -mindepth 1 ! -type d ! -name copyright -delete
 
 # These were copied from the build host, or describe the build.

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -58,7 +59,7 @@ var (
 // Bootstrap builds the base image from Debian's archive and writes it to file,
 // which appears only when whole. Both LoadFile and "docker load" read it. It
 // needs root and takes a minute or more, writing a line to progress now and then.
-func Bootstrap(ctx context.Context, file string, progress io.Writer) error {
+func Bootstrap(ctx context.Context, file string, progress io.Writer, morePackages ...string) error {
 	if _, err := exec.LookPath("mmdebstrap"); err != nil {
 		return errors.New("building the base image needs mmdebstrap: run apt-get install mmdebstrap debian-archive-keyring")
 	}
@@ -86,7 +87,7 @@ func Bootstrap(ctx context.Context, file string, progress io.Writer) error {
 		fmt.Fprintf(progress, "%s (%s)\n", step, time.Since(start).Round(time.Second))
 	}
 	layer := filepath.Join(work, "layer.tar")
-	if err := runBootstrap(ctx, work, layer, report); err != nil {
+	if err := runBootstrap(ctx, work, bootstrapArgs(layer, morePackages), report); err != nil {
 		return fmt.Errorf("build the base image: %w", err)
 	}
 	if err := writeArchive(file, layer, "amberbox/base:latest", baseConfig); err != nil {
@@ -96,9 +97,9 @@ func Bootstrap(ctx context.Context, file string, progress io.Writer) error {
 	return nil
 }
 
-// runBootstrap has mmdebstrap build the system in work and pack it into layer.
-func runBootstrap(ctx context.Context, work, layer string, report func(step string)) error {
-	cmd := exec.CommandContext(ctx, "mmdebstrap", bootstrapArgs(layer)...)
+// runBootstrap has mmdebstrap build the system in work.
+func runBootstrap(ctx context.Context, work string, args []string, report func(step string)) error {
+	cmd := exec.CommandContext(ctx, "mmdebstrap", args...)
 	cmd.Env = []string{"PATH=" + systemPath, "TMPDIR=" + work, "BASE_SCRIPT=" + baseScript}
 	for _, name := range []string{"http_proxy", "no_proxy"} {
 		if value, ok := os.LookupEnv(name); ok {
@@ -133,10 +134,10 @@ func runBootstrap(ctx context.Context, work, layer string, report func(step stri
 	return nil
 }
 
-func bootstrapArgs(layer string) []string {
+func bootstrapArgs(layer string, morePackages []string) []string {
 	args := []string{
 		"--verbose", "--mode=root", "--variant=apt", "--format=tar",
-		"--include=" + strings.Join(basePackages, ","),
+		"--include=" + strings.Join(slices.Concat(basePackages, morePackages), ","),
 		`--aptopt=Acquire::Languages "none"`,
 		`--aptopt=Acquire::Retries "3"`,
 		`--customize-hook=chroot "$1" sh -c "$BASE_SCRIPT"`,
