@@ -151,7 +151,7 @@ func TestCLIRun(t *testing.T) {
 		u.with("D=mine").ok("run", "--env-file", ".env", "-e", "C=flag", "-e", "D", "printenv", "A", "B", "C", "D"))
 
 	u.fails(124, "timed out", "run", "--timeout", "100ms", "sleep", "100")
-	u.fails(125, "unknown flag", "run", "--netwrok", "deny_all", "true")
+	u.fails(125, "unknown flag", "run", "--netwrok", "deny_all", "true") //nolint:misspell // On purpose.
 	u.fails(125, "nowhere", "run", "--from", "nowhere", "true")
 	u.fails(125, "nobody-here", "run", "-u", "nobody-here", "true")
 	u.fails(127, "no shell splits the command", "run", "echo hi")
