@@ -10,7 +10,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
+	"github.com/amberbox/amberbox/internal/disk"
 	"github.com/amberbox/amberbox/internal/testbed"
 )
 
@@ -21,7 +23,7 @@ func TestPackages(t *testing.T) {
 	s.Args()          // takes spare images
 	dir := filepath.Dir(s.DataDir)
 	u := newCLIUser(t, "AMBERBOX_DATA_DIR="+s.DataDir, "AMBERBOX_LISTEN="+s.Listen, "AMBERBOX_BASE_IMAGE="+testbed.BaseImage(), "AMBERBOX_POOL_SIZE=0",
-		"CHECKOUT="+testbed.Root(), "ARCH="+runtime.GOARCH, "DPKG_DEB_COMPRESSOR_TYPE=none")
+		"CHECKOUT="+testbed.Root(), "ARCH="+runtime.GOARCH, "DPKG_DEB_COMPRESSOR_TYPE=none", "GZIP=-1")
 	t.Cleanup(func() { u.ok("stop") })
 	// sh runs a script with the amberbox of a prefix.
 	sh := func(prefix, script string) string {
@@ -49,9 +51,10 @@ func TestPackages(t *testing.T) {
 	sh("", `"$CHECKOUT/packaging/pack" "$CHECKOUT/bin" 1.0 linux $ARCH dist; mkdir -p root/var/lib/dpkg; `+dpkg+"-i dist/*.deb; test -L "+enabled)
 	assert.Equal(t, "1\n", sh("root/usr", example("amberbox run")))
 	notices := textOf(t, filepath.Join(dir, "root/usr/share/doc/amberbox/NOTICES"))
-	for _, part := range []string{"= Go =", "gvisor.dev/gvisor@", "modernc.org/sqlite@"} {
+	for _, part := range []string{"= Go =", "gvisor.dev/gvisor@", "modernc.org/sqlite@", "= xterm.js ="} {
 		assert.True(t, strings.Contains(notices, part), "NOTICES lacks %s", part)
 	}
+	sh("", "grep -q xterm-helper-textarea root/usr/lib/amberbox/amberbox") // the console's terminal
 
 	// An upgrade keeps the operator's choices, and a sandbox outlives the package.
 	sh("root/usr", "amberbox create --name kept; amberbox exec -d kept -- sleep 1000")
@@ -64,4 +67,19 @@ func TestPackages(t *testing.T) {
 	sh("made", example("make install")+asBuilt+"; amberbox doctor")
 	assert.NotContains(t, sh("", "systemd-analyze verify made/lib/systemd/system/amberbox.service 2>&1"), "amberbox")
 	assert.Empty(t, sh("", "make uninstall"+asBuilt+"; find made ! -type d"))
+}
+
+// Containers each have their own data folder, all at one path.
+func TestPoolsAtOnePathStayApart(t *testing.T) {
+	t.Parallel()
+	c := disk.Config{DataDir: must(os.MkdirTemp(testbed.Scratch(), "pool-"))}
+	for range 2 {
+		require.NoError(t, unix.Mount(must(os.MkdirTemp(testbed.Scratch(), "volume-")), c.DataDir, "", unix.MS_BIND, ""))
+		t.Cleanup(func() {
+			assert.NoError(t, disk.Purge(c))
+			assert.NoError(t, unix.Unmount(c.DataDir, unix.MNT_DETACH))
+		})
+		must(disk.Open(c))
+		require.NoError(t, os.Mkdir(filepath.Join(c.DataDir, "pool", "mine"), 0o700))
+	}
 }
