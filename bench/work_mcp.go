@@ -53,7 +53,9 @@ type mcpRunner struct {
 
 func (m mcpRunner) run(id string, argv ...string) string {
 	result := must(m.session.CallTool(m.ctx, &sdk.CallToolParams{Name: "run_command", Arguments: object{"sandbox": id, "command": strings.Join(argv, " ")}}))
-	return strings.TrimPrefix(result.Content[0].(*sdk.TextContent).Text, "Exit code 0.\n--- stdout ---\n")
+	status, stdout, _ := strings.Cut(result.Content[0].(*sdk.TextContent).Text, "\n--- stdout ---\n")
+	expect(status == "Exit code 0.", "%.60q failed: %s", argv, status)
+	return stdout
 }
 
 // mcpKey adds itself to requests.
