@@ -2,14 +2,11 @@ package main
 
 import (
 	"net/http"
-	"os"
-	"os/exec"
 	"strings"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/amberbox/amberbox/apiv1"
-	"github.com/amberbox/amberbox/client"
 	"github.com/amberbox/amberbox/internal/testbed"
 )
 
@@ -22,9 +19,7 @@ func mcpRows() []row {
 	}
 	return []row{
 		over("stdio", func(a *amberbox) sdk.Transport {
-			cmd := exec.Command(testbed.Binary(), "mcp")
-			cmd.Env = append(os.Environ(), client.EnvURL+"="+a.URL(), client.EnvAPIKey+"="+a.Key)
-			return &sdk.CommandTransport{Command: cmd}
+			return &sdk.CommandTransport{Command: clientCommand(a.rig, testbed.Binary(), "mcp")}
 		}),
 		over("HTTP", func(a *amberbox) sdk.Transport {
 			return &sdk.StreamableClientTransport{Endpoint: a.URL() + "/v1/mcp", HTTPClient: &http.Client{Transport: mcpKey(a.Key)}}
