@@ -29,8 +29,7 @@ server:
 # Without the commit in them, these change only when their code does, and so does the runtime's hash.
 runtime:
 	go build -buildvcs=false -ldflags=-s -o $(RUNTIME)/runsc ./cmd/runsc
-	go build -buildvcs=false -ldflags=-s -o $(RUNTIME)/gvisor-bin/gvisor_sentry gvisor.dev/gvisor/runsc/cmd/sentry
-	go build -buildvcs=false -ldflags=-s -o $(RUNTIME)/gvisor-bin/ ./cmd/gvisor-proc-umounter ./cmd/gvisor-sentry-prewarmer
+	go build -buildvcs=false -ldflags=-s -o $(RUNTIME)/gvisor-bin/ ./cmd/gvisor_sentry ./cmd/gvisor-proc-umounter ./cmd/gvisor-sentry-prewarmer
 	go build -buildvcs=false -ldflags=-s -o $(RUNTIME)/guest ./cmd/amberbox-guest
 
 host-packages:

@@ -97,6 +97,4 @@ require (
 	modernc.org/memory v1.12.1 // indirect
 )
 
-tool gvisor.dev/gvisor/runsc/cmd/sentry
-
 ignore node_modules

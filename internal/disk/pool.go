@@ -44,7 +44,7 @@ const (
 
 	// dirtyBytes bounds what is written but not yet on disk, and with it how
 	// long a snapshot takes and how long one sandbox can stall the others.
-	dirtyBytes = 128 << 20
+	dirtyBytes = 32 << 20
 )
 
 func (c Config) root() string {

@@ -3,6 +3,7 @@ package guest
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"io/fs"
 	"os"
 	"path"
@@ -68,8 +69,13 @@ func versionOf(path string) (st syscall.Stat_t) {
 
 func readAccount(spec string) (account, error) {
 	// An image may have neither file, and then numbers still work.
-	passwd, _ := readConfig(passwdFile)
-	group, _ := readConfig(groupFile)
+	passwd, passwdErr := readConfig(passwdFile)
+	group, groupErr := readConfig(groupFile)
+	for _, passing := range []error{syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM, syscall.EIO} {
+		if err := errors.Join(passwdErr, groupErr); errors.Is(err, passing) {
+			return account{}, err // Going on would give the wrong home and groups.
+		}
+	}
 	found, err := user.GetExecUser(spec, nil, bytes.NewReader(passwd), bytes.NewReader(group))
 	if err != nil {
 		return account{}, invalid(wire.NoSuchUser+" %.100q: %v", spec, err)

@@ -46,7 +46,7 @@ func replace(dir *os.Root, name string, build func(temp string) error) error {
 
 // create makes a file that must not exist yet, and leaves none if it fails.
 func create(dir *os.Root, name string, attrs Attrs, write func(*os.File) error) error {
-	f, err := dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	f, err := dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL|neverWait, 0o600)
 	if err != nil {
 		return err
 	}

@@ -89,7 +89,7 @@ func (p *packer) entry(dir *os.Root, name string, info fs.FileInfo) error {
 }
 
 func (p *packer) file(open func(string, int, fs.FileMode) (*os.File, error), path, name string) error {
-	f, err := open(path, readFlags, 0)
+	f, err := open(path, os.O_RDONLY|neverWait, 0)
 	if err != nil {
 		return err
 	}

@@ -2,12 +2,9 @@
 
 package tree
 
-import (
-	"io/fs"
-	"os"
-)
+import "io/fs"
 
-const readFlags = os.O_RDONLY
+const neverWait = 0
 
 type fileID struct{}
 

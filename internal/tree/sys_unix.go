@@ -4,12 +4,12 @@ package tree
 
 import (
 	"io/fs"
-	"os"
 	"syscall"
 )
 
-// readFlags open a file without waiting, should it have become a FIFO.
-const readFlags = os.O_RDONLY | syscall.O_NONBLOCK
+// neverWait opens a file at once, should it have become a FIFO. It also saves
+// the system calls with which Go would try to set that.
+const neverWait = syscall.O_NONBLOCK
 
 type fileID struct{ device, inode uint64 }
 
