@@ -62,6 +62,10 @@ func (m *Machine) startPilot(ctx context.Context, adjust func(*exec.Cmd), task .
 	return nil
 }
 
+// Hold has a prepared checkpoint's restore begin, on the filesystem at the
+// machine's Root, and stop short of running anything. Run finishes it.
+func (m *Machine) Hold(ctx context.Context) error { return m.order(ctx, "hold") }
+
 // finish has the pilot take its last step.
 func (m *Machine) finish(ctx context.Context) error {
 	defer m.hangUp()

@@ -107,8 +107,11 @@ func (n *Node) makeReady(ctx context.Context, claim Claim, spec Spec) (*instance
 	if err != nil || spec.Image == "" {
 		return in, err
 	}
-	if err := n.prepare(ctx, in, claim.Disk, spec); err != nil || spec.Checkpoint != "" {
+	if err := n.prepare(ctx, in, claim.Disk, spec); err != nil {
 		return in, err
+	}
+	if spec.Checkpoint != "" {
+		return in, in.Hold(ctx)
 	}
 	return in, n.run(ctx, in, spec)
 }

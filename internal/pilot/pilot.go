@@ -10,6 +10,8 @@
 //
 // creates the sentry. The first order prepares its kernel, from the checkpoint
 // folder that it names or afresh if it is empty. The second runs the container.
+// Between the two, the order "hold" takes a restore as far as it can go without
+// running anything.
 //
 //	capture CONTAINER FOLDER
 //
@@ -34,6 +36,9 @@ const ordersFD = 3
 
 type step func(order string) error
 
+// errAgain is a step's success, after which it takes another order.
+var errAgain = errors.New("again")
+
 // Main runs a pilot. Call it on the process's first thread.
 func Main(args []string) {
 	unix.CloseOnExec(ordersFD)
@@ -46,7 +51,10 @@ func Main(args []string) {
 		if i > 0 && orders.Decode(&order) != nil {
 			return
 		}
-		if err = steps[i](order); err == nil {
+		if err = steps[i](order); errors.Is(err, errAgain) {
+			i, err = i-1, nil
+		}
+		if err == nil {
 			err = answers.Encode("")
 		}
 	}

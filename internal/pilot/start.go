@@ -2,6 +2,8 @@ package pilot
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/runsc/autoplatform"
@@ -17,8 +19,9 @@ type starter struct {
 	sentryName, sentryBundle       string
 	containerName, containerBundle string
 
-	sentry     *container.Container
-	checkpoint string
+	sentry *container.Container
+	brake  *brake     // of the checkpoint, if there is one
+	held   chan error // gets the result of a restore that was begun ahead
 }
 
 func (p *starter) create(string) (err error) {
@@ -52,19 +55,41 @@ func (p *starter) newContainer(name, bundle string, noRoot bool) (*container.Con
 }
 
 func (p *starter) start(c *container.Container) error {
-	if p.checkpoint == "" {
+	if p.brake == nil {
 		return c.Start(p.conf)
 	}
 	const inBackground = true // pages load while the processes run
-	return c.Restore(p.conf, p.checkpoint, sandbox.DirectIOAuto, inBackground, nil)
+	return c.Restore(p.conf, p.brake.folder, sandbox.DirectIOAuto, inBackground, nil)
 }
 
-func (p *starter) prepare(checkpoint string) error {
-	p.checkpoint = checkpoint
+func (p *starter) prepare(checkpoint string) (err error) {
+	if checkpoint != "" {
+		folder := filepath.Join(p.containerBundle, "checkpoint")
+		defer os.RemoveAll(folder) // the sentry has its files open by then
+		if p.brake, err = newBrake(checkpoint, folder); err != nil {
+			return err
+		}
+	}
 	return p.start(p.sentry)
 }
 
-func (p *starter) run(string) error {
+func (p *starter) run(order string) error {
+	switch {
+	case p.brake == nil:
+		return p.addContainer()
+	case order == "hold":
+		p.held = make(chan error, 1)
+		go func() { p.held <- p.addContainer() }()
+		return errAgain
+	}
+	go p.brake.release()
+	if p.held != nil {
+		return <-p.held
+	}
+	return p.addContainer()
+}
+
+func (p *starter) addContainer() error {
 	c, err := p.newContainer(p.containerName, p.containerBundle, false)
 	if err != nil {
 		return err
