@@ -13,6 +13,9 @@ const (
 	// refillDelay leaves the CPU to a new sandbox's first command.
 	refillDelay = 50 * time.Millisecond
 	retryDelay  = 5 * time.Second
+	// A prepared machine holds its checkpoint's memory, so a checkpoint is pooled
+	// only if the host has this many times as much to spare.
+	checkpointShare = 16
 )
 
 // pool keeps machines ready: for an image or a snapshot, and shells for every
@@ -73,12 +76,18 @@ func (p *pool) poke() {
 func (p *pool) take(spec Spec) *instance {
 	most := min(onDemand, p.node.PoolSize)
 	hasKind := spec.Disk == "" && !spec.Passing
+	mostOfKind := most
+	if hasKind && spec.Checkpoint != "" {
+		if size, err := p.node.Machines.CheckpointSize(spec.Checkpoint); err != nil || size*checkpointShare > freeMemory() {
+			mostOfKind = 0
+		}
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	defer p.poke()
 	p.takenAt = time.Now()
 	if hasKind {
-		if in := p.shelves.take(shelfKey{spec.Size, spec.Image, spec.Snapshot, spec.Checkpoint}, most, true); in != nil {
+		if in := p.shelves.take(shelfKey{spec.Size, spec.Image, spec.Snapshot, spec.Checkpoint}, mostOfKind, true); in != nil {
 			return in
 		}
 	}

@@ -69,6 +69,7 @@ func (p *starter) prepare(checkpoint string) (err error) {
 		if p.brake, err = newBrake(checkpoint, folder); err != nil {
 			return err
 		}
+		go p.brake.feed()
 	}
 	return p.start(p.sentry)
 }
@@ -82,7 +83,7 @@ func (p *starter) run(order string) error {
 		go func() { p.held <- p.addContainer() }()
 		return errAgain
 	}
-	go p.brake.release()
+	close(p.brake.released)
 	if p.held != nil {
 		return <-p.held
 	}
