@@ -57,7 +57,9 @@ race-server: test-packages
 
 test-tools: test-packages build race-server $(BASE_IMAGE) $(NODE_TOOLS)
 
-test: test-tools
+# The server comes first, since the other builds share its packages.
+test: server
+	$(MAKE) -j4 test-tools
 	CGO_ENABLED=1 go test $(RACE) -vet=off -count=1 -timeout 12m -exec '$(SUDO) env AMBERBOX_TEST_SERVER=amberbox-race RAPID_SEED=1' $(TESTFLAGS) \
 		$$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...)
 

@@ -5,6 +5,8 @@ package main
 import (
 	"os"
 	"runtime"
+	"runtime/debug"
+	"time"
 
 	"gvisor.dev/gvisor/runsc/cli/maincli"
 
@@ -23,6 +25,9 @@ func main() {
 	if isPilot {
 		pilot.Main(os.Args[2:])
 		return
+	}
+	if os.Args[0] == "runsc-gofer" { // It lives as long as its sandbox, and does little once it has started.
+		time.AfterFunc(time.Second, debug.FreeOSMemory)
 	}
 	maincli.Main()
 }
