@@ -78,18 +78,19 @@ type callerKey struct{}
 // callerOf returns the caller of an authenticated request.
 func callerOf(ctx context.Context) control.Caller { return ctx.Value(callerKey{}).(control.Caller) }
 
-func (d *door) caller(r *http.Request) (control.Caller, error) {
+// BearerKey returns the key in a request's Authorization header, or nothing.
+func BearerKey(r *http.Request) string {
 	scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") {
-		key = ""
+		return ""
 	}
-	return d.m.Authenticate(strings.TrimSpace(key))
+	return strings.TrimSpace(key)
 }
 
 // authenticate runs before every operation, and before its body is read.
 func (d *door) authenticate(ctx huma.Context, next func(huma.Context)) {
 	r, w := humago.Unwrap(ctx)
-	c, err := d.caller(r)
+	c, err := d.m.Authenticate(BearerKey(r))
 	if err != nil {
 		WriteError(w, d.public(err))
 		return
@@ -100,7 +101,7 @@ func (d *door) authenticate(ctx huma.Context, next func(huma.Context)) {
 // monitored lets only the operator's keys through.
 func (d *door) monitored(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		c, err := d.caller(r)
+		c, err := d.m.Authenticate(BearerKey(r))
 		if err == nil {
 			err = c.MayMonitor()
 		}

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"context"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
@@ -39,16 +38,8 @@ func (e *errorReply) GetHeaders() http.Header {
 	return nil
 }
 
-// public returns what a client is told of err, and logs what it is not told.
-func (d *door) public(err error) *errorReply {
-	if fault.Public(err) == nil {
-		if !errors.Is(err, context.Canceled) {
-			d.log.Error("request failed", "error", err)
-		}
-		err = fault.New(apiv1.ErrInternal, "the server failed; its log has the cause")
-	}
-	return &errorReply{fault.Public(err)}
-}
+// public is fault.Report for huma.
+func (d *door) public(err error) *errorReply { return &errorReply{fault.Report(d.log, err)} }
 
 // WriteError answers with err, which must come from package fault.
 func WriteError(w http.ResponseWriter, err error) {

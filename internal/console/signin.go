@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/amberbox/amberbox/apiv1"
+	"github.com/amberbox/amberbox/internal/api"
 	"github.com/amberbox/amberbox/internal/fault"
 )
 
@@ -17,7 +18,7 @@ var errSignedOut = fault.New(apiv1.ErrUnauthorized, "the session has ended; sign
 // createLink gives the holder of a key the code of a sign-in link. The code
 // goes in the link's fragment, which reaches no proxy's log.
 func (d *door) createLink(w http.ResponseWriter, r *http.Request) {
-	key := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
+	key := api.BearerKey(r)
 	if _, err := d.Manager.Authenticate(key); err != nil {
 		d.fail(w, r, nil, err)
 		return

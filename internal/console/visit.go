@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json/v2"
-	"errors"
 	"net/http"
 	"net/url"
 	"strings"
@@ -115,7 +114,7 @@ func (d *door) render(w http.ResponseWriter, r *http.Request, v *visit, status i
 	}
 	var html bytes.Buffer
 	if err := pages()[page].Execute(&html, with); err != nil {
-		api.WriteError(w, d.public(err))
+		api.WriteError(w, fault.Report(d.Log, err))
 		return
 	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
@@ -125,7 +124,7 @@ func (d *door) render(w http.ResponseWriter, r *http.Request, v *visit, status i
 
 // fail shows a person an error page, and gives a script the API's JSON.
 func (d *door) fail(w http.ResponseWriter, r *http.Request, v *visit, err error) {
-	switch public := d.public(err); {
+	switch public := fault.Report(d.Log, err); {
 	case !wantsPage(r):
 		api.WriteError(w, public)
 	case public.Status == http.StatusUnauthorized:
@@ -135,21 +134,10 @@ func (d *door) fail(w http.ResponseWriter, r *http.Request, v *visit, err error)
 	}
 }
 
-// public returns what the user is told of err, and logs what they are not told.
-func (d *door) public(err error) *apiv1.Error {
-	if public := fault.Public(err); public != nil {
-		return public
-	}
-	if !errors.Is(err, context.Canceled) {
-		d.Log.Error("console request failed", "error", err)
-	}
-	return fault.Public(fault.New(apiv1.ErrInternal, "the server failed; its log has the cause"))
-}
-
 // problem is the text of an error that spoils only one part of a page.
 func (d *door) problem(err error) string {
 	if err == nil {
 		return ""
 	}
-	return d.public(err).Message
+	return fault.Report(d.Log, err).Message
 }

@@ -35,20 +35,15 @@ func errEnded(id string) error {
 	return fault.NotFound("sandbox %s has ended; create a new one", theirID(id))
 }
 
-// public returns what a client is told of err, and logs what it is not told.
+// public is fault.Report with the errors that the SDKs expect.
 func (d *door) public(err error) *apiv1.Error {
 	switch {
 	case agent.IsNoSuchUser(err):
 		err = fault.New(apiv1.ErrUnauthorized, "%s", err)
 	case errors.Is(err, agent.ErrDisconnected):
 		err = errUnreachable("the sandbox was killed or reached its end of life, or was paused, during the call")
-	case fault.Public(err) == nil:
-		if !errors.Is(err, context.Canceled) {
-			d.log.Error("request failed", "error", err)
-		}
-		err = fault.New(apiv1.ErrInternal, "the server failed; its log has the cause")
 	}
-	return fault.Public(err)
+	return fault.Report(d.log, err)
 }
 
 func (d *door) refuse(w http.ResponseWriter, err error) {

@@ -3,8 +3,10 @@
 package fault
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 
 	"github.com/amberbox/amberbox/apiv1"
@@ -50,6 +52,17 @@ func NotFound(format string, args ...any) error {
 func Public(err error) *apiv1.Error {
 	public, _ := errors.AsType[*apiv1.Error](err)
 	return public
+}
+
+// Report returns what a client is told of err, and logs what it is not told.
+func Report(log *slog.Logger, err error) *apiv1.Error {
+	if public := Public(err); public != nil {
+		return public
+	}
+	if !errors.Is(err, context.Canceled) {
+		log.Error("request failed", "error", err)
+	}
+	return Public(New(apiv1.ErrInternal, "the server failed; its log has the cause"))
 }
 
 // Is reports whether err is a client error of the given type.

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -94,13 +93,7 @@ func (p *Proxy) Forward(w http.ResponseWriter, r *http.Request, line *control.Li
 
 // refuse answers with a page for a person.
 func (p *Proxy) refuse(w http.ResponseWriter, err error) {
-	cause := fault.Public(err)
-	if cause == nil {
-		if !errors.Is(err, context.Canceled) {
-			p.Log.Error("preview failed", "error", err)
-		}
-		cause = &apiv1.Error{Status: http.StatusInternalServerError, Message: "the server failed; its log has the cause"}
-	}
+	cause := fault.Report(p.Log, err)
 	w.Header().Set("Cache-Control", "no-store")
 	http.Error(w, fmt.Sprintf("%d %s\n\nAmberbox: %s.", cause.Status, http.StatusText(cause.Status), cause.Message), cause.Status)
 }

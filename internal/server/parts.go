@@ -15,7 +15,6 @@ import (
 
 	"github.com/jonboulle/clockwork"
 
-	"github.com/amberbox/amberbox/internal/api"
 	"github.com/amberbox/amberbox/internal/control"
 	"github.com/amberbox/amberbox/internal/disk"
 	"github.com/amberbox/amberbox/internal/durable"
@@ -23,7 +22,6 @@ import (
 	"github.com/amberbox/amberbox/internal/image"
 	"github.com/amberbox/amberbox/internal/machine"
 	"github.com/amberbox/amberbox/internal/node"
-	"github.com/amberbox/amberbox/internal/preview"
 	"github.com/amberbox/amberbox/internal/store"
 )
 
@@ -83,9 +81,7 @@ func (p *parts) open(ctx context.Context) error {
 	if err := n.Warm(ctx, base, control.NodeSize(p.Sizes[control.DefaultSize])); err != nil {
 		return fmt.Errorf("start a first sandbox: %w", err)
 	}
-	previews := &preview.Proxy{Domain: p.front.previews, Open: m.OpenPreview, Log: p.log}
-	v1 := api.New(m, p.log, newMetrics(m, n), previews.Domain)
-	p.front.handler.Store(new(p.withE2B(m, v1, previews.Before(p.withConsole(m, v1, p.withMCP(m, v1, v1))))))
+	p.front.handler.Store(new(p.doors(m, newMetrics(m, n))))
 	return nil
 }
 

@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"log/slog"
 	"net/http"
 	"net/url"
 	"slices"
@@ -10,38 +11,41 @@ import (
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/client"
 	"github.com/amberbox/amberbox/internal/api"
+	"github.com/amberbox/amberbox/internal/console"
 	"github.com/amberbox/amberbox/internal/control"
+	"github.com/amberbox/amberbox/internal/e2b"
 	"github.com/amberbox/amberbox/internal/fault"
 	"github.com/amberbox/amberbox/internal/mcp"
 	"github.com/amberbox/amberbox/internal/policy"
+	"github.com/amberbox/amberbox/internal/preview"
 )
 
-// withMCP serves /v1/mcp, whose tools call v1 with the request's key.
-func (p *parts) withMCP(m *control.Manager, v1, next http.Handler) http.Handler {
+// doors returns the handler of every front door. Each leaves what is not its own to the one before it here.
+func (p *parts) doors(m *control.Manager, metrics *api.Metrics) http.Handler {
+	domain := p.front.previews
+	v1 := api.New(m, p.log, metrics, domain)
+	h := mcpDoor(m, p.log, v1)
+	h = console.New(console.Config{Manager: m, V1: v1, Previews: domain, PublicURL: p.PublicURL, Log: p.log}, h)
+	h = (&preview.Proxy{Domain: domain, Open: m.OpenPreview, Log: p.log}).Before(h)
+	return e2b.New(m, p.log, domain, h)
+}
+
+// mcpDoor adds /v1/mcp to v1, which its tools call with the request's key.
+func mcpDoor(m *control.Manager, log *slog.Logger, v1 http.Handler) http.Handler {
 	serve := mcp.NewHandler()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path != "/v1/mcp" {
-			next.ServeHTTP(w, r)
-			return
-		}
-		scope, err := mcpScope(m, v1, r)
-		if err == nil {
+			v1.ServeHTTP(w, r)
+		} else if scope, err := mcpScope(m, v1, r); err != nil {
+			api.WriteError(w, fault.Report(log, err))
+		} else {
 			serve(w, r, scope)
-			return
 		}
-		if fault.Public(err) == nil {
-			p.log.Error("request failed", "route", r.URL.Path, "error", err)
-			err = fault.New(apiv1.ErrInternal, "the server failed; its log has the cause")
-		}
-		api.WriteError(w, err)
 	})
 }
 
 func mcpScope(m *control.Manager, v1 http.Handler, r *http.Request) (*mcp.Scope, error) {
-	scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if key = strings.TrimSpace(key); !strings.EqualFold(scheme, "Bearer") {
-		key = ""
-	}
+	key := api.BearerKey(r)
 	caller, err := m.Authenticate(key)
 	if err != nil {
 		return nil, err
