@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 
@@ -10,6 +11,9 @@ import (
 	"github.com/amberbox/amberbox/internal/fault"
 	"github.com/amberbox/amberbox/internal/wire"
 )
+
+// ErrClosedPort is in the error of a Connect that failed because no server has the port.
+var ErrClosedPort = errors.New("closed port")
 
 // Conn is a TCP connection to a port in the sandbox. It reads io.EOF only if
 // the server there has closed its side, and never because it was cut.
@@ -30,6 +34,7 @@ func (c *Client) Connect(ctx context.Context, port uint16) (*Conn, error) {
 		call.Close()
 		if fault.Is(err, apiv1.ErrNotFound) {
 			err = fault.New(apiv1.ErrRuntime, "nothing listens on port %d in the sandbox; start a server there, on localhost or on all addresses", port)
+			err = fmt.Errorf("%w: %w", ErrClosedPort, err)
 		}
 		return nil, err
 	}

@@ -18,11 +18,6 @@ func IsNoSuchUser(err error) bool {
 	return fault.Is(err, apiv1.ErrInvalidRequest) && strings.HasPrefix(err.Error(), wire.NoSuchUser)
 }
 
-// IsClosedPort reports whether Connect failed because no server has the port.
-func IsClosedPort(err error) bool {
-	return fault.Is(err, apiv1.ErrRuntime) && strings.HasPrefix(err.Error(), "nothing listens")
-}
-
 // StreamTagged is Stream for a command that Processes is to show with a tag.
 func (c *Client) StreamTagged(ctx context.Context, id, tag string, req apiv1.Exec) (*Stream, error) {
 	if len(tag) > wire.MaxTag {

@@ -1,6 +1,7 @@
 package e2b
 
 import (
+	"errors"
 	"net/http"
 	"slices"
 	"strconv"
@@ -68,7 +69,7 @@ func (g guest) visit(w http.ResponseWriter, r *http.Request, purpose control.Pur
 	err = g.ports.Forward(w, r, line, preview.Target{
 		Port: int(number), URL: url, Host: ingress.HostFor(int(number)), TLS: slices.Contains(ingress.TLSPorts, int(number)),
 	})
-	if agent.IsClosedPort(err) {
+	if errors.Is(err, agent.ErrClosedPort) {
 		return answer(w, http.StatusBadGateway, map[string]any{
 			"code": http.StatusBadGateway, "message": "The sandbox is running but port is not open", "sandboxId": theirID(g.id), "port": number,
 		})
