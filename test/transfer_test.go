@@ -79,7 +79,7 @@ func TestExportAndImport(t *testing.T) {
 
 	for name, test := range map[string]func(*testing.T){
 		"processes": j.testProcesses, "disk": j.testDisk, "policy": j.testPolicy, "refusals": j.testRefusals,
-		"images": j.testImages, "killed": j.testKilled, "diff": j.testDiff, "cli": j.testCLI,
+		"ingress": j.testIngress, "images": j.testImages, "killed": j.testKilled, "diff": j.testDiff, "cli": j.testCLI,
 	} {
 		t.Run(name, test)
 	}
@@ -179,6 +179,15 @@ func (j journey) testPolicy(t *testing.T) {
 	require.Empty(t, b.restore(s, apiv1.Overrides{Restrictions: apiv1.Restrictions{NetworkPolicy: &s.NetworkPolicy}}).NetworkBounds)
 }
 
+func (j journey) testIngress(t *testing.T) {
+	want := archive.Ingress{Private: true, Host: "example.com:${PORT}", TLSPorts: []int{8443}}
+	s := imported(t, j.abroad.Client, j.forged(t, func(m *archive.Manifest) { m.Ingress = want }), diskOnly)
+	b := create(t, j.abroad.Client, apiv1.CreateSandbox{SnapshotID: s.ID})
+	r := must(archive.NewReader(bytes.NewReader(exported(t, j.abroad.Client, b.snapshot(apiv1.KindFilesystem).ID))))
+	defer r.Close()
+	require.Equal(t, want, r.Manifest.Ingress)
+}
+
 // stored names the snapshots of a server, and its images and their drafts.
 func stored(t *testing.T, s *testbed.Server, api *client.Client) (names []string) {
 	for snapshot, err := range api.Snapshots(t.Context(), apiv1.SnapshotFilter{}) {
@@ -244,6 +253,7 @@ func (j journey) testRefusals(t *testing.T) {
 		{settings(func(s *apiv1.Settings) { s.NetworkPolicy.Type = "" }), http.StatusBadRequest, "network policy"},
 		{settings(func(s *apiv1.Settings) { s.TimeoutSeconds = -1 }), http.StatusBadRequest, "timeout"},
 		{settings(func(s *apiv1.Settings) { s.Size = "huge" }), http.StatusBadRequest, "no size"},
+		{j.forged(t, func(m *archive.Manifest) { m.Ingress.Host = "a b" }), http.StatusBadRequest, "not a host"},
 	} {
 		_, err := j.abroad.ImportSnapshot(t.Context(), bytes.NewReader(c.data), apiv1.ImportSnapshot{})
 		var refusal *apiv1.Error

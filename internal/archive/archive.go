@@ -33,9 +33,17 @@ type Manifest struct {
 	Architecture string         `json:"architecture"`
 	Image        Image          `json:"image"`
 	Settings     apiv1.Settings `json:"settings"`
+	Ingress      Ingress        `json:"ingress,omitzero"`
 	// Recipe describes the machine that the checkpoint needs. Without one, the
 	// stream has no checkpoint.
 	Recipe jsontext.Value `json:"recipe,omitzero"`
+}
+
+// Ingress says how requests that come with a token reach a sandbox's ports.
+type Ingress struct {
+	Private  bool   `json:"private,omitzero"`
+	Host     string `json:"host,omitzero"`
+	TLSPorts []int  `json:"tls_ports,omitzero"`
 }
 
 // Image describes the image in a stream.

@@ -33,7 +33,9 @@ func (m *Manager) ExportSnapshot(ctx context.Context, c Caller, ref string, w io
 	if err := c.mayWrite(); err != nil && s.Checkpoint != "" { // memory holds the processes' env
 		return err
 	}
-	return m.node.Export(ctx, node.Export{Holdings: s.Holdings, ImageName: s.Image, ImageDigest: s.ImageDigest, Settings: s.Settings.V}, w)
+	return m.node.Export(ctx, node.Export{
+		Holdings: s.Holdings, ImageName: s.Image, ImageDigest: s.ImageDigest, Settings: s.Settings.V, Ingress: archive.Ingress(s.Ingress.V),
+	}, w)
 }
 
 // imported reports whether a snapshot came from an archive, not a sandbox.
@@ -98,7 +100,9 @@ func (m *Manager) planImport(c Caller, req apiv1.ImportSnapshot, manifest archiv
 	default:
 		s.Kind = apiv1.KindRuntime
 	}
-	if s.Settings.V, err = importedSettings(manifest.Settings, m.plans[c.account.Plan]); err != nil {
+	s.Ingress.V = store.Ingress(manifest.Ingress)
+	s.Settings.V, err = importedSettings(manifest.Settings, m.plans[c.account.Plan])
+	if err := cmp.Or(err, Ingress(s.Ingress.V).check()); err != nil {
 		return s, fault.Invalid("the archive's settings are refused: %v", err)
 	}
 	if s.Image = manifest.Image.Name; len(s.Image) > maxImageName || checkName("img", s.Image) != nil {

@@ -16,6 +16,7 @@ type Export struct {
 	Holdings
 	ImageName, ImageDigest string
 	Settings               apiv1.Settings
+	Ingress                archive.Ingress
 }
 
 // Export writes an archive to w. If the disk cannot be packed, it fails before
@@ -34,7 +35,7 @@ func (n *Node) Export(ctx context.Context, e Export, w io.Writer) error {
 		return err
 	}
 
-	m := archive.Manifest{Architecture: runtime.GOARCH, Settings: e.Settings}
+	m := archive.Manifest{Architecture: runtime.GOARCH, Settings: e.Settings, Ingress: e.Ingress}
 	if m.Image, err = img.Describe(ctx); err != nil {
 		return err
 	}
