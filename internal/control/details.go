@@ -75,10 +75,12 @@ func (m *Manager) FindTemplate(c Caller, ref string) (Template, error) {
 	if ref == apiv1.BaseImage {
 		return Template{Image: ref}, nil
 	}
-	s, err := findSnapshot(m.db, c, "", ref)
-	if err == nil && m.viewSnapshot(s).Status != apiv1.SnapshotDeleted {
+	switch s, err := findSnapshot(m.db, c, "", ref); {
+	case err == nil && m.viewSnapshot(s).Status == apiv1.SnapshotDeleted: // An image of that name would lack its restrictions.
+		return Template{}, fault.NotFound("template %.200q not found: its snapshot, %s, has expired or was deleted; take a new one", ref, s.ID)
+	case err == nil:
 		return Template{SnapshotID: s.ID}, nil
-	} else if err != nil && !fault.Is(err, apiv1.ErrNotFound) {
+	case !fault.Is(err, apiv1.ErrNotFound):
 		return Template{}, err
 	}
 	img, err := findImage(m.db, c, ref)

@@ -10,9 +10,10 @@ import (
 
 // Lease asks that a sandbox run for a while.
 type Lease struct {
-	// Seconds count from now. A running sandbox never gets less than it has left.
-	// Nil stands for its own timeout.
+	// Seconds count from now. Nil stands for the sandbox's own timeout.
 	Seconds *int64
+	// Exact lets the run end sooner than it would have. It takes only a running sandbox.
+	Exact bool
 	// Reboot starts a suspended sandbox from its disk, and drops its processes.
 	Reboot bool
 }
@@ -25,14 +26,16 @@ func (m *Manager) LeaseSandbox(c Caller, id string, l Lease) (resumed bool, _ er
 		return false, err
 	}
 	_, err := m.alter(c, id, func(sb store.Sandbox) (_ store.Sandbox, err error) {
-		if resumed = sb.Status != apiv1.Running; resumed {
+		if resumed = sb.Status != apiv1.Running; resumed && l.Exact {
+			return sb, wrongState(sb)
+		} else if resumed {
 			if sb, err = m.wake(sb, l.Reboot); err != nil {
 				return sb, err
 			}
 		}
 		seconds := *cmp.Or(l.Seconds, &sb.Settings.V.TimeoutSeconds)
 		end := store.Earliest(m.now().Plus(seconds), sb.StartedAt.Deadline(plan.MaxTimeoutSeconds))
-		if seconds == 0 || resumed && l.Seconds == nil || !resumed && (sb.ExpiresAt == 0 || sb.ExpiresAt >= end) {
+		if seconds == 0 || resumed && l.Seconds == nil || !l.Exact && (sb.ExpiresAt == 0 || sb.ExpiresAt >= end) {
 			return sb, nil
 		}
 		err = m.db.Write(func(tx *store.Tx) (err error) {

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"context"
 	"crypto/subtle"
 	"errors"
 	"strings"
@@ -24,7 +25,7 @@ const (
 	ForPrivatePorts Purpose = "private ports" // ports
 )
 
-// maxTokenHolders is how many of a sandbox's latest keys FindToken tries.
+// maxTokenHolders is how many of a sandbox's latest keys a TokenFinder tries.
 const maxTokenHolders = 32
 
 var errBadToken = fault.New(apiv1.ErrUnauthorized, "the sandbox's access token is missing or wrong, or its API key was revoked; connect to the sandbox again")
@@ -59,7 +60,7 @@ func (m *Manager) AuthenticateToken(sandboxID string, p Purpose, token string) (
 	return Caller{key: key, account: account}, err
 }
 
-// ShareToken lets FindToken find the caller's token of a sandbox.
+// ShareToken lets a TokenFinder find the caller's token of a sandbox.
 func (m *Manager) ShareToken(c Caller, id string) error {
 	sb, err := findSandbox(m.db, c, id)
 	if err != nil || strings.Contains(sb.TokenKeys, c.key.ID) {
@@ -76,21 +77,49 @@ func (m *Manager) ShareToken(c Caller, id string) error {
 	})
 }
 
-// FindToken returns the shared ForGuest token that matches, and its sandbox,
-// for a request that proves to have a token and does not say whose. The token
-// is empty if there is none.
-func (m *Manager) FindToken(matches func(token string) bool) (sandboxID, token string, _ error) {
-	for _, status := range []apiv1.Status{apiv1.Running, apiv1.Suspending, apiv1.Resuming, apiv1.Suspended} {
-		if status == apiv1.Suspended { // Anyone can ask, and these are many: one search at a time.
-			defer m.locks.hold("the search for a token")()
-		}
-		all, err := store.HoldersOfTokens(m.db, string(status))
+// maxWaitingSearches is how many searches of one kind may wait for their turn.
+const maxWaitingSearches = 256
+
+// A TokenFinder serves requests that prove to have a token and do not say
+// whose. Anyone can send one, so its searches take turns.
+type TokenFinder struct {
+	m *Manager
+	// Suspended sandboxes are many, and must not hold up the search of the others.
+	awake, suspended turns
+}
+
+// NewTokenFinder returns a finder with turns of its own.
+func (m *Manager) NewTokenFinder() *TokenFinder {
+	return &TokenFinder{m: m, awake: newTurns(2, maxWaitingSearches), suspended: newTurns(1, maxWaitingSearches)}
+}
+
+// Find returns the shared ForGuest token that matches, and its sandbox. The
+// token is empty if there is none.
+func (f *TokenFinder) Find(ctx context.Context, matches func(token string) bool) (sandboxID, token string, err error) {
+	sandboxID, token, err = f.search(ctx, f.awake, matches, apiv1.Running, apiv1.Suspending, apiv1.Resuming)
+	if token != "" || err != nil {
+		return sandboxID, token, err
+	}
+	return f.search(ctx, f.suspended, matches, apiv1.Suspended)
+}
+
+func (f *TokenFinder) search(ctx context.Context, t turns, matches func(string) bool, statuses ...apiv1.Status) (sandboxID, token string, _ error) {
+	done, err := t.take(ctx)
+	if err != nil {
+		return "", "", err
+	}
+	defer done()
+	for _, status := range statuses {
+		all, err := store.HoldersOfTokens(f.m.db, string(status))
 		if err != nil {
 			return "", "", err
 		}
 		for _, holders := range all {
+			if err := ctx.Err(); err != nil {
+				return "", "", err
+			}
 			for keyID := range strings.FieldsSeq(holders.KeyIDs) {
-				if token := m.token(keyID, holders.SandboxID, ForGuest); matches(token) {
+				if token := f.m.token(keyID, holders.SandboxID, ForGuest); matches(token) {
 					return holders.SandboxID, token, nil
 				}
 			}

@@ -91,19 +91,69 @@ func (m *Manager) addExtras(c Caller, sb *store.Sandbox, x Extras) (err error) {
 	return cmp.Or(err, Ingress(sb.Ingress.V).check(), deny(&sb.Settings.V, x.DenyCIDRs))
 }
 
-// SetEgress replaces a sandbox's network policy and its headers together.
-func (m *Manager) SetEgress(c Caller, id string, p apiv1.NetworkPolicy, headers []Header) error {
-	_, err := m.edit(c, id, func(tx *store.Tx, sb *store.Sandbox, plan apiv1.Plan) error {
-		before, req := sb.Settings.V.NetworkPolicy, apiv1.Restrictions{NetworkPolicy: &p}
-		widened, err := restrict(&sb.Settings.V, req, plan)
+// Egress is a change of what a sandbox may reach. The policy stays as it is
+// unless Policy, Clear or ReplaceDenied says otherwise.
+type Egress struct {
+	// Policy replaces the policy and its bounds.
+	Policy *apiv1.NetworkPolicy
+	// KeepBounds spares from that the bounds that allow only what they list.
+	KeepBounds bool
+	// Clear goes back to the policy of a new sandbox in the group.
+	Clear bool
+	// ReplaceDenied lifts the ranges denied so far, but for those of the group's default.
+	ReplaceDenied bool
+	// DenyCIDRs are shut on top of the result.
+	DenyCIDRs []string
+	// Headers replace the sandbox's own.
+	Headers []Header
+}
+
+func (e Egress) apply(s *apiv1.Settings, groupDefault *apiv1.NetworkPolicy) error {
+	open := defaultSettings().NetworkPolicy
+	fallback, all, denied := *cmp.Or(groupDefault, &open), policies(*s), e.DenyCIDRs
+	isOpen := func(p apiv1.NetworkPolicy) bool { return p.Type == apiv1.AllowAll }
+	switch {
+	case e.Policy != nil:
+		next, err := policy.Normalize(*e.Policy)
 		if err != nil {
 			return err
 		}
-		sb.Inherited.V = withoutGiven(sb.Inherited.V, req)
-		if sb.Headers, err = m.sealHeaders(headers); err != nil {
+		bounds := slices.DeleteFunc(all[1:], func(p apiv1.NetworkPolicy) bool { return isOpen(p) || !e.KeepBounds })
+		all = append([]apiv1.NetworkPolicy{next}, bounds...)
+	case e.Clear:
+		all = []apiv1.NetworkPolicy{fallback}
+	case e.ReplaceDenied:
+		if all = slices.DeleteFunc(all, isOpen); len(all) == 0 {
+			all = append(all, open)
+		}
+		denied = slices.Concat(fallback.DenyCIDRs, denied)
+	}
+	s.NetworkPolicy, s.NetworkBounds = all[0], all[1:]
+	return deny(s, denied)
+}
+
+// SetEgress changes a sandbox's network policy and its headers together.
+// Nothing changes the settings that plan is given until its change is made.
+func (m *Manager) SetEgress(c Caller, id string, plan func(apiv1.Settings) (Egress, error)) error {
+	_, err := m.edit(c, id, func(tx *store.Tx, sb *store.Sandbox, _ apiv1.Plan) error {
+		before := sb.Settings.V
+		group, groupErr := store.Groups.Get(tx, sb.GroupID)
+		e, err := plan(before)
+		if err := cmp.Or(groupErr, err); err != nil {
 			return err
 		}
-		return m.logPolicy(tx, id, widened, before, sb.Settings.V.NetworkPolicy)
+		sb.Headers, err = m.sealHeaders(e.Headers)
+		if err := cmp.Or(err, e.apply(&sb.Settings.V, group.DefaultPolicy.V)); err != nil {
+			return err
+		}
+		after := sb.Settings.V
+		if e.Policy != nil || e.Clear {
+			sb.Inherited.V = withoutGiven(sb.Inherited.V, apiv1.Restrictions{NetworkPolicy: &after.NetworkPolicy})
+		}
+		widened := slices.ContainsFunc(policies(before), func(old apiv1.NetworkPolicy) bool {
+			return !slices.ContainsFunc(policies(after), func(p apiv1.NetworkPolicy) bool { return !policy.Widens(old, p) })
+		})
+		return m.logPolicy(tx, id, widened, before.NetworkPolicy, after.NetworkPolicy)
 	})
 	return err
 }

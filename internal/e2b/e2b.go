@@ -37,13 +37,15 @@ type door struct {
 	m     *control.Manager
 	log   *slog.Logger
 	ports *preview.Proxy
+	// tokens finds whose a signed URL is.
+	tokens *control.TokenFinder
 	// watchers holds each *watcher by its watcherKey.
 	watchers sync.Map
 }
 
 // New returns a handler that serves E2B's routes and hosts, and leaves the rest to next.
 func New(m *control.Manager, log *slog.Logger, previews preview.Domain, next http.Handler) http.Handler {
-	d := &door{mux: http.NewServeMux(), m: m, log: log, ports: &preview.Proxy{Domain: previews, Log: log}}
+	d := &door{mux: http.NewServeMux(), m: m, log: log, ports: &preview.Proxy{Domain: previews, Log: log}, tokens: m.NewTokenFinder()}
 	d.registerSandboxes()
 	d.registerSnapshots()
 	d.registerUnsupported()

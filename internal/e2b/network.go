@@ -1,7 +1,6 @@
 package e2b
 
 import (
-	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -43,7 +42,7 @@ type network struct {
 
 // translate returns no policy unless the request names what is allowed. Ranges
 // that it only denies are shut on top of what the sandbox gets otherwise.
-func (e egress) translate(internet *bool) (p *apiv1.NetworkPolicy, x control.Extras, err error) {
+func (e egress) translate(internet *bool, have entries) (p *apiv1.NetworkPolicy, x control.Extras, err error) {
 	switch {
 	case len(e.DNSServers) > 0:
 		return nil, x, fault.Invalid("Amberbox does not support dnsServers: its gateway answers every lookup; to reach a server's address, put it in allowOut")
@@ -60,10 +59,13 @@ func (e egress) translate(internet *bool) (p *apiv1.NetworkPolicy, x control.Ext
 	switch closed := isFalse(internet) || slices.Contains(denied, everywhere); {
 	case len(others) > 0:
 		return nil, x, fault.Invalid("denyOut takes addresses and ranges, not %.100q; to allow only some names, use allowOut", others[0])
-	case slices.Contains(allowed, everywhere):
+	case slices.Contains(allowed, everywhere) && have[entryOf(everywhere.String())] == nil:
 		p = &apiv1.NetworkPolicy{Type: apiv1.AllowAll}
-	case closed, len(e.AllowOut) > 0 && len(e.DenyOut) == 0:
-		p = allowOnly(allowed, names)
+	case closed, e.AllowOut != nil && (len(e.AllowOut) == 0 || len(e.DenyOut) == 0):
+		p = allowOnly(allowed, names, have)
+		if p.Type == apiv1.AllowList && slices.Contains(denied, everywhere) { // as viewNetwork shows a bound
+			x.DenyCIDRs, err = subtract(slices.DeleteFunc(denied, func(r netip.Prefix) bool { return r == everywhere }), nil)
+		}
 	case len(names) > 0:
 		return nil, x, fault.Invalid("a name in allowOut cannot be an exception to a range in denyOut; deny %s, or allow addresses", everywhere)
 	default:
@@ -75,16 +77,50 @@ func (e egress) translate(internet *bool) (p *apiv1.NetworkPolicy, x control.Ext
 	return p, x, err
 }
 
-func allowOnly(ranges []netip.Prefix, names []string) *apiv1.NetworkPolicy {
+// entries has the rules that each entry of allowOut stands for. They can be
+// narrower than it says, since it has no ports and no protocol.
+type entries map[string][]apiv1.Rule
+
+func entryOf(hostOrCIDR string) string { return strings.TrimSuffix(hostOrCIDR, "/32") }
+
+// shownPolicy returns the first of a sandbox's policies that closes the network, if any does.
+func shownPolicy(s apiv1.Settings) apiv1.NetworkPolicy {
+	if i := slices.IndexFunc(s.NetworkBounds, closes); i >= 0 && !closes(s.NetworkPolicy) {
+		return s.NetworkBounds[i]
+	}
+	return s.NetworkPolicy
+}
+
+func closes(p apiv1.NetworkPolicy) bool { return p.Type != apiv1.AllowAll }
+
+func entriesOf(s apiv1.Settings) entries {
+	all := entries{}
+	for _, r := range shownPolicy(s).Rules {
+		entry := entryOf(r.Host + r.CIDR)
+		all[entry] = append(all[entry], r)
+	}
+	return all
+}
+
+// allowOnly keeps the rules of each entry that the sandbox has already.
+func allowOnly(ranges []netip.Prefix, names []string, have entries) *apiv1.NetworkPolicy {
 	if len(ranges)+len(names) == 0 {
 		return &apiv1.NetworkPolicy{Type: apiv1.DenyAll}
 	}
-	p := &apiv1.NetworkPolicy{Type: apiv1.AllowList}
+	p, seen := &apiv1.NetworkPolicy{Type: apiv1.AllowList}, map[string]bool{}
+	allow := func(entry string, rules ...apiv1.Rule) {
+		if have[entry] != nil {
+			rules = have[entry]
+		}
+		if !seen[entry] {
+			p.Rules, seen[entry] = append(p.Rules, rules...), true
+		}
+	}
 	for _, name := range names {
-		p.Rules = append(p.Rules, apiv1.Rule{Host: name}, apiv1.Rule{Host: name, Protocol: apiv1.ProtocolHTTP})
+		allow(name, apiv1.Rule{Host: name}, apiv1.Rule{Host: name, Protocol: apiv1.ProtocolHTTP})
 	}
 	for _, r := range ranges {
-		p.Rules = append(p.Rules, apiv1.Rule{CIDR: r.String()})
+		allow(entryOf(r.String()), apiv1.Rule{CIDR: r.String()})
 	}
 	return p
 }
@@ -108,7 +144,7 @@ func (e egress) headers() (all []control.Header, _ error) {
 }
 
 func (n network) translate(internet *bool) (*apiv1.NetworkPolicy, control.Extras, error) {
-	p, x, err := n.egress.translate(internet)
+	p, x, err := n.egress.translate(internet, nil)
 	x.PortHost, x.TLSPorts = n.MaskRequestHost, n.HTTPSPorts
 	if n.AllowPublicTraffic != nil {
 		x.PrivatePorts = new(!*n.AllowPublicTraffic)
@@ -116,7 +152,7 @@ func (n network) translate(internet *bool) (*apiv1.NetworkPolicy, control.Extras
 	return p, x, err
 }
 
-// updateNetwork replaces all of the egress: what is left out is cleared.
+// updateNetwork replaces the headers, and as much of the policy as the request names.
 func (d *door) updateNetwork(c call) error {
 	var req struct {
 		egress
@@ -125,12 +161,15 @@ func (d *door) updateNetwork(c call) error {
 	if err := c.read(&req); err != nil {
 		return err
 	}
-	p, x, err := req.translate(cmp.Or(req.Internet, new(true)))
-	if err != nil {
-		return err
-	}
-	p.DenyCIDRs = x.DenyCIDRs
-	return confirm(c.w, d.m.SetEgress(c.caller, c.id, *p, x.Headers))
+	return confirm(c.w, d.m.SetEgress(c.caller, c.id, func(now apiv1.Settings) (control.Egress, error) {
+		have := entriesOf(now)
+		p, x, err := req.translate(req.Internet, have)
+		return control.Egress{
+			Policy: p, DenyCIDRs: x.DenyCIDRs, Headers: x.Headers, ReplaceDenied: req.DenyOut != nil,
+			Clear:      p == nil && req.DenyOut == nil && req.Rules == nil,
+			KeepBounds: slices.ContainsFunc(req.AllowOut, func(entry string) bool { return have[entry] != nil }),
+		}, err
+	}))
 }
 
 func viewNetwork(sb control.Details) network {
@@ -141,14 +180,19 @@ func viewNetwork(sb control.Details) network {
 	if len(sb.Ingress.TLSPorts) > 0 {
 		n.HTTPSPorts = &sb.Ingress.TLSPorts
 	}
-	for _, cidr := range sb.NetworkPolicy.DenyCIDRs {
-		n.DenyOut = append(n.DenyOut, strings.TrimSuffix(cidr, "/32"))
-	}
-	if sb.NetworkPolicy.Type != apiv1.AllowAll {
+	shown := shownPolicy(sb.Settings)
+	if closes(shown) {
 		n.DenyOut = []string{everywhere.String()}
 	}
-	for _, r := range sb.NetworkPolicy.Rules {
-		n.AllowOut = append(n.AllowOut, r.Host+strings.TrimSuffix(r.CIDR, "/32"))
+	for _, p := range append([]apiv1.NetworkPolicy{sb.NetworkPolicy}, sb.NetworkBounds...) {
+		for _, cidr := range p.DenyCIDRs {
+			if n.DenyOut = append(n.DenyOut, entryOf(cidr)); cidr == everywhere.String() {
+				shown.Rules = nil // They would read as exceptions to it.
+			}
+		}
+	}
+	for _, r := range shown.Rules {
+		n.AllowOut = append(n.AllowOut, entryOf(r.Host+r.CIDR))
 	}
 	n.AllowOut, n.Rules = slices.Compact(n.AllowOut), map[string][]rule{}
 	for host, names := range sb.Headers {

@@ -92,16 +92,16 @@ func (d *door) connect(c call) error {
 	return d.admit(c, http.StatusOK, c.id)
 }
 
-func (d *door) setTimeout(c call) (err error) {
+func (d *door) setTimeout(c call) error {
 	var req timed
 	if err := c.read(&req); err != nil {
 		return err
 	} else if req.Timeout == nil {
 		return fault.Invalid("give a timeout, in seconds")
 	}
-	var update apiv1.UpdateSandbox
-	if update.TimeoutSeconds, err = req.seconds(); err == nil {
-		_, err = d.m.UpdateSandbox(c.caller, c.id, update)
+	seconds, err := req.seconds()
+	if err == nil {
+		_, err = d.m.LeaseSandbox(c.caller, c.id, control.Lease{Seconds: seconds, Exact: true})
 	}
 	return confirm(c.w, err)
 }

@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"hash"
 	"net/http"
+	"regexp"
 	"strconv"
 	"time"
 
@@ -14,6 +15,9 @@ import (
 	"github.com/amberbox/amberbox/internal/control"
 	"github.com/amberbox/amberbox/internal/fault"
 )
+
+// signatureShape is a SHA-256 in base64.
+var signatureShape = regexp.MustCompile(`^v1_[A-Za-z0-9+/]{43}$`)
 
 // guestOfFile is guestOf for a transfer, whose URL may be signed instead.
 // Such a URL names no sandbox, so its signature is tried with each one's tokens.
@@ -25,6 +29,9 @@ func (d *door) guestOfFile(r *http.Request, operation string) (g guest, err erro
 		g.user = cmp.Or(user, g.user)
 		return g, err
 	}
+	if !signatureShape.MatchString(signature) {
+		return g, fault.New(apiv1.ErrUnauthorized, "the signature is malformed; use the URL as the SDK gave it")
+	}
 	if expiry != "" {
 		at, err := strconv.ParseInt(expiry, 10, 64)
 		if err != nil || at < time.Now().Unix() {
@@ -35,7 +42,7 @@ func (d *door) guestOfFile(r *http.Request, operation string) (g guest, err erro
 	// Hashing the path once keeps a long one from costing more with each sandbox.
 	signed := sha256.New()
 	signed.Write([]byte(query.Get("path") + ":" + operation + ":" + user + ":"))
-	id, token, err := d.m.FindToken(func(token string) bool {
+	id, token, err := d.tokens.Find(r.Context(), func(token string) bool {
 		sum, err := signed.(hash.Cloner).Clone()
 		if err != nil {
 			return false

@@ -71,8 +71,8 @@ func (d *door) viewInFull(c call, sb control.Details) sandbox {
 	if sb.Ingress.Private {
 		v.TrafficToken = d.m.Token(c.caller, sb.ID, control.ForPrivatePorts)
 	}
-	if sb.NetworkPolicy.Type != apiv1.AllowList {
-		v.Internet = new(sb.NetworkPolicy.Type == apiv1.AllowAll)
+	if p := shownPolicy(sb.Settings); p.Type != apiv1.AllowList {
+		v.Internet = new(!closes(p))
 	}
 	v.Network, v.Lifecycle = viewNetwork(sb), lifecycle{OnTimeout: "pause", AutoResume: sb.AutoResume}
 	if sb.OnTimeout == apiv1.OnTimeoutTerminate {

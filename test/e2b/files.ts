@@ -146,6 +146,7 @@ describe("files", together, () => {
       assert.equal((await fetch(altered)).status, 401);
     }
     assert.equal((await fetch(link, { method: "POST", body: form })).status, 401);
+    assert.match((await (await fetch(link.replace("=v1_", "=v1_x"))).json()).message, /malformed/);
     const expired = await fetch(await box.downloadUrl("elsewhere", { useSignatureExpiration: -10 }));
     assert.deepEqual(await expired.json(), { code: 401, message: "signature is already expired" });
   });

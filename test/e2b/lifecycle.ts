@@ -52,6 +52,7 @@ describe("lifecycle", together, () => {
     await assertLeft(box, 900);
     await box.setTimeout(120_000);
     await assertLeft(box, 120);
+    has(await v1("GET", `/sandboxes/sbx_${box.sandboxId}`), { timeout_seconds: 600 });
     await box.setTimeout(0);
     await until(async () => !(await box.isRunning()));
     await fails(box.getInfo(), e2b.SandboxNotFoundError);
@@ -66,7 +67,7 @@ describe("lifecycle", together, () => {
     await fails(sh(box, "true"), cannotStart);
 
     const resumed = await Sandbox.connect(box.sandboxId, { timeoutMs: 100_000 });
-    await assertLeft(box, 100);
+    await assertLeft(box, 300);
     const cat = await resumed.commands.connect(pid);
     await cat.sendStdin("alive");
     await until(() => cat.stdout === "alive");
@@ -86,9 +87,10 @@ describe("lifecycle", together, () => {
     const { pid } = await box.commands.run("sleep 600", { background: true });
     await box.setTimeout(1000);
     await until(() => isPaused(box));
-    await box.setTimeout(60_000);
+    await fails(box.setTimeout(60_000), e2b.SandboxError, /409/);
     has((await box.commands.list())[0], { pid });
     has(await box.getInfo(), { state: "running" });
+    await assertLeft(box, 300);
   });
 
   it("keeps only the disk at the timeout", async (t) => {

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { describe, it } from "node:test";
 import type * as SDK from "e2b";
-import { Sandbox, create, e2b, fails, has, newest, own, sh, together, trustWorld, world } from "./setup.ts";
+import { Sandbox, create, e2b, fails, has, newest, own, sh, together, trustWorld, v1, world } from "./setup.ts";
 
 const { echo, other, forbidden } = world;
 const denyOut = [e2b.ALL_TRAFFIC];
@@ -41,7 +41,10 @@ describe("network", together, () => {
       [{ allowOut: [other.Addr], denyOut: ({ allTraffic }) => [allTraffic] }, ["refused", other.Name]],
       [{ allowOut: ({ rules }) => [...rules.keys()], rules: inject("late") }, ["token=late", "refused"]],
       [{ allowOut: [echo.Name.replace("echo", "*")], denyOut }, ["token=", "refused"]],
-      [{ denyOut: [other.Addr, "::/0"] }, ["token=", "refused"]],
+      [{ denyOut: [forbidden.Addr] }, ["token=", "refused"]],
+      [{ rules: inject("alone") }, ["token=alone", "refused"]],
+      [{ allowOut: [] }, ["refused", "refused"]],
+      [{ allowInternetAccess: true, denyOut: [other.Addr, "::/0"] }, ["token=", "refused"]],
       [{ denyOut: [world.range], allowOut: [other.Addr] }, ["refused", other.Name]],
       [{}, ["token=", other.Name]],
       [{ allowInternetAccess: false }, ["refused", "refused"]],
@@ -52,6 +55,29 @@ describe("network", together, () => {
     }
     await fails(box.updateNetwork({ denyOut: ["example.com"] }), e2b.SandboxError, /400/);
     assert.deepEqual(await reach(), ["refused", "refused"]);
+  });
+
+  it("allows nothing with an empty list", async (t) => {
+    assert.deepEqual(await get(await create(t, { network: { allowOut: [] } }), forbidden.Name), ["refused"]);
+  });
+
+  it("clears to the group's default, and takes back what it shows", async (t) => {
+    const rules = [{ host: echo.Name }, { cidr: `${other.Addr}/32`, ports: [443] }, { cidr: e2b.ALL_TRAFFIC, ports: [8443] }];
+    const group = await v1("POST", "/groups", { name: "listed", default_network_policy: { type: "allow_list", rules } });
+    const { key: apiKey } = await v1("POST", "/keys", { group_id: group.id });
+    const box = await create(t, { apiKey, allowInternetAccess: true });
+    const policy = () => v1("GET", `/sandboxes/sbx_${box.sandboxId}`);
+    const network_policy = group.default_network_policy;
+    await box.updateNetwork({});
+    has(await policy(), { network_policy });
+
+    const bounded = { network_policy, network_bounds: [{ type: "allow_all", deny_cidrs: [`${other.Addr}/32`] }] };
+    await box.updateNetwork({ denyOut: [other.Addr] });
+    has(await policy(), bounded);
+    const shown = (await box.getInfo()).network!;
+    has(shown, { allowOut: [echo.Name, other.Addr, e2b.ALL_TRAFFIC], denyOut: [e2b.ALL_TRAFFIC, other.Addr] });
+    await box.updateNetwork({ allowOut: shown.allowOut, denyOut: shown.denyOut });
+    has(await policy(), bounded);
   });
 
   it("denies addresses", async (t) => {

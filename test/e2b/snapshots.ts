@@ -34,6 +34,7 @@ describe("snapshots and forks", together, () => {
     assert.equal(await e2b.Template.exists("ready"), false);
     assert.deepEqual(await source.listSnapshots().nextItems(), [second]);
     await fails(Sandbox.create(snapshotId), e2b.SandboxError, /404/);
+    await fails(Sandbox.create("ready"), e2b.SandboxError, /404: .*expired or was deleted/);
   });
 
   it("forks", async (t) => {
