@@ -25,6 +25,20 @@ type Scope struct {
 	Widens func(from, to apiv1.NetworkPolicy) bool
 }
 
+// current returns the scope with the group's present default, if that is its policy.
+func (s *Scope) current(ctx context.Context) (*Scope, error) {
+	if s.Template.NetworkPolicy != nil {
+		return s, nil
+	}
+	group, err := s.API.Group(ctx, s.Group.ID)
+	if err != nil {
+		return nil, err
+	}
+	now := *s
+	now.Group = *group
+	return &now, nil
+}
+
 // policy is that of a new sandbox.
 func (s *Scope) policy() apiv1.NetworkPolicy {
 	return *cmp.Or(s.Template.NetworkPolicy, s.Group.DefaultNetworkPolicy, &apiv1.NetworkPolicy{Type: apiv1.AllowAll})

@@ -70,5 +70,14 @@ for (const [name, transport] of Object.entries(transports)) {
       assert.match(await strict.call("create_sandbox"), /deny_all/);
       await strict.refuses("run_command", { sandbox: stranger, command: "true" }, /more of the network/);
     });
+
+    await t.test("a default that is tightened later holds at once", async (t) => {
+      await api("POST", "/groups", { name });
+      const model = await connect(t, transport([["group", name]]));
+      const before = await model.create();
+      await api("PATCH", `/groups/${name}`, { default_network_policy: { type: "deny_all" } });
+      assert.match(await model.call("create_sandbox"), /deny_all/);
+      await model.refuses("run_command", { sandbox: before, command: "true" }, /more of the network/);
+    });
   });
 }
