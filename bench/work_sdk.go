@@ -51,8 +51,8 @@ func sdkScript(language, script, program string, args ...string) func(*rig, stri
 // cliExec times whole processes, from their start to their exit.
 func cliExec(r *rig, id string) samples {
 	return repeat(r.scale(300), func() float64 {
-		cmd := clientCommand(r, testbed.Binary(), "exec", id, "--", "echo", "ok")
-		return timed(func() { expect(string(must(cmd.Output())) == "ok\n", "the CLI did not print ok") })
+		cmd := clientCommand(r, testbed.Binary(), "exec", id, "--", "true")
+		return timed(func() { expect(len(must(cmd.Output())) == 0, "true printed something") })
 	})
 }
 

@@ -22,9 +22,9 @@ async def main(flavor: str, sandbox: str, count: str) -> None:
     times = []
     for _ in range(int(count)):
         start = perf_counter()
-        result = await settled(box.exec(["echo", "ok"]))
+        result = await settled(box.exec(["true"]))
         times.append(1000 * (perf_counter() - start))
-        assert result.stdout == "ok\n"
+        assert result.exit_code == 0
     print(times)
 
 

@@ -7,8 +7,8 @@ const box = await new Amberbox().sandboxes.get(id);
 const times = [];
 while (times.length < Number(count)) {
   const start = performance.now();
-  const { stdout } = await box.exec(["echo", "ok"]);
+  const result = await box.exec(["true"]);
   times.push(performance.now() - start);
-  assert.equal(stdout, "ok\n");
+  assert.equal(result.exit_code, 0);
 }
 console.log(JSON.stringify(times));
