@@ -31,6 +31,16 @@ async def test_a_stream_is_exact_across_a_broken_connection(box):
     assert (process.result.exit_code, process.result.truncated) == (0, False)
 
 
+async def test_a_closed_process_is_read_no_further(box):
+    async with await box.spawn("echo first; cat", open_stdin=True) as process:
+        await read_until(process, "first")
+    await process.write("second", close=True)
+    assert await collect(process) == []
+    with pytest.raises(ValueError, match="closed"):
+        await process.wait()
+    assert (await box.process(process.id).wait()).stdout == "first\nsecond"
+
+
 async def test_text_keeps_a_character_whole(box):
     async with await box.spawn(r"printf 'a\303'; read; printf '\251'", open_stdin=True) as process:
         assert await read_until(process, "a") == "a"

@@ -69,6 +69,15 @@ async def test_a_folder_goes_in_and_comes_out_without_what_is_unsafe(box, tmp_pa
     assert (out / "run").stat().st_mode & 0o7700 == 0o700
 
 
+async def test_a_folder_comes_out_without_links_that_leave_through_another(box, tmp_path):
+    await sh(
+        box, "mkdir maze; cd maze; ln -s b/b/b/../../../x a; ln -s . b; ln -s b/file c; echo x >file; ln file twin"
+    )
+    assert await box.files.download_folder("maze", tmp_path) == ["a"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["b", "c", "file", "twin"]
+    assert (tmp_path / "c").read_text() == (tmp_path / "twin").read_text() == "x\n"
+
+
 async def test_a_watch_reports_changes_and_where_it_may_have_missed_some(box):
     await sh(box, "mkdir watched")
     async with await box.files.watch("watched", recursive=True) as changes:
@@ -76,5 +85,6 @@ async def test_a_watch_reports_changes_and_where_it_may_have_missed_some(box):
         assert await anext(changes) == FileEvent(type="create", path="/home/user/watched/a\u2028b", directory=True)
         mishap("cut")
         assert (await anext(changes)).type == "overflow"
+    assert await collect(changes) == []
     with pytest.raises(amberbox.NotFoundError):
         await box.files.watch("missing")

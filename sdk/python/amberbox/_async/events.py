@@ -25,6 +25,7 @@ class AsyncEvents(AsyncScoped):
         self._reply: httpx.Response | None = None
         self._blocks: AsyncIterator[bytes] | None = None
         self._was_open = False
+        self._closed = False
 
     async def open(self, request: Request) -> httpx.Response:
         request = replace(request, headers={"Accept": EVENTS}, patient=self._was_open)
@@ -33,23 +34,27 @@ class AsyncEvents(AsyncScoped):
         return self._reply
 
     async def receive(self) -> tuple[str, Any]:
-        """Returns the next event's name and data, or raises the one named error."""
-        while True:
+        """Returns the next event's name and data, or raises the one named error. Once closed, it ends the loop."""
+        while not self._closed:
             if self._resume and not self._blocks:
                 await self.open(self._resume())
+                continue
             try:
                 block = await self._next_block()
             except ConnectionFailedError as error:
-                await self.aclose()
-                await async_sleep(self._backoff.pause_after(error))
+                await self._disconnect()
+                if not self._closed:
+                    await async_sleep(self._backoff.pause_after(error))
                 continue
             self._backoff.reset()
             name, found, data = block.removeprefix(b"event: ").partition(b"\ndata: ")
             if name == b"error":
-                await self.aclose()
+                await self._disconnect()
                 raise refusal(json.loads(data)["error"])
-            if found:  # A keep-alive has no data.
+            if found and not self._closed:  # A keep-alive has no data.
                 return name.decode(), json.loads(data)
+        await self._disconnect()  # It may have been closed while it was connecting.
+        raise StopAsyncIteration
 
     async def finish(self) -> None:
         """Reads past the last event, which lets the connection be used again."""
@@ -58,6 +63,10 @@ class AsyncEvents(AsyncScoped):
         await self.aclose()
 
     async def aclose(self) -> None:
+        self._closed = True
+        await self._disconnect()
+
+    async def _disconnect(self) -> None:
         self._blocks = None
         if self._reply:
             await self._reply.aclose()

@@ -69,8 +69,10 @@ class AsyncProcess(AsyncExecution):
 
     async def wait(self) -> types.Execution:
         """Waits for the command to end, and returns it with the output that the sandbox has kept."""
-        while not self.result:
-            await anext(self, None)
+        async for _ in self:
+            pass
+        if not self.result:
+            raise ValueError(f"the process was closed before its end; read on with sandbox.process({self.id!r})")
         return self.result if self.result.status == "lost" else await self.get()
 
     async def write(self, content: AsyncContent, *, close: bool = False) -> None:

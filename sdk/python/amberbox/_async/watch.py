@@ -14,18 +14,14 @@ class AsyncWatch(AsyncScoped):
 
     def __init__(self, events: AsyncEvents) -> None:
         self._events = events
-        self._closed = False
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> types.FileEvent:
-        if self._closed:
-            raise StopAsyncIteration
         _, data = await self._events.receive()
         change = decode(types.FileEvent, data)
         return replace(change, type="overflow") if change.type == "ready" else change
 
     async def aclose(self) -> None:
-        self._closed = True
         await self._events.aclose()

@@ -26,6 +26,7 @@ class Events(Scoped):
         self._reply: httpx.Response | None = None
         self._blocks: Iterator[bytes] | None = None
         self._was_open = False
+        self._closed = False
 
     def open(self, request: Request) -> httpx.Response:
         request = replace(request, headers={"Accept": EVENTS}, patient=self._was_open)
@@ -34,23 +35,27 @@ class Events(Scoped):
         return self._reply
 
     def receive(self) -> tuple[str, Any]:
-        """Returns the next event's name and data, or raises the one named error."""
-        while True:
+        """Returns the next event's name and data, or raises the one named error. Once closed, it ends the loop."""
+        while not self._closed:
             if self._resume and not self._blocks:
                 self.open(self._resume())
+                continue
             try:
                 block = self._next_block()
             except ConnectionFailedError as error:
-                self.close()
-                sleep(self._backoff.pause_after(error))
+                self._disconnect()
+                if not self._closed:
+                    sleep(self._backoff.pause_after(error))
                 continue
             self._backoff.reset()
             name, found, data = block.removeprefix(b"event: ").partition(b"\ndata: ")
             if name == b"error":
-                self.close()
+                self._disconnect()
                 raise refusal(json.loads(data)["error"])
-            if found:  # A keep-alive has no data.
+            if found and not self._closed:  # A keep-alive has no data.
                 return name.decode(), json.loads(data)
+        self._disconnect()  # It may have been closed while it was connecting.
+        raise StopIteration
 
     def finish(self) -> None:
         """Reads past the last event, which lets the connection be used again."""
@@ -59,6 +64,10 @@ class Events(Scoped):
         self.close()
 
     def close(self) -> None:
+        self._closed = True
+        self._disconnect()
+
+    def _disconnect(self) -> None:
         self._blocks = None
         if self._reply:
             self._reply.close()

@@ -70,8 +70,10 @@ class Process(Execution):
 
     def wait(self) -> types.Execution:
         """Waits for the command to end, and returns it with the output that the sandbox has kept."""
-        while not self.result:
-            next(self, None)
+        for _ in self:
+            pass
+        if not self.result:
+            raise ValueError(f"the process was closed before its end; read on with sandbox.process({self.id!r})")
         return self.result if self.result.status == "lost" else self.get()
 
     def write(self, content: Content, *, close: bool = False) -> None:

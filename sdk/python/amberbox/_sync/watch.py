@@ -15,18 +15,14 @@ class Watch(Scoped):
 
     def __init__(self, events: Events) -> None:
         self._events = events
-        self._closed = False
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> types.FileEvent:
-        if self._closed:
-            raise StopIteration
         _, data = self._events.receive()
         change = decode(types.FileEvent, data)
         return replace(change, type="overflow") if change.type == "ready" else change
 
     def close(self) -> None:
-        self._closed = True
         self._events.close()
