@@ -59,7 +59,7 @@ func (c *Client) upgrade(ctx context.Context, r request) (*websocket.Conn, error
 		if err != nil {
 			return nil, err
 		}
-		ws, resp, err := websocket.Dial(ctx, req.URL.String(), &websocket.DialOptions{HTTPClient: c.http, HTTPHeader: req.Header}) //nolint:bodyclose // Dial does.
+		ws, resp, err := websocket.Dial(ctx, req.URL.String(), &websocket.DialOptions{HTTPClient: c.http, HTTPHeader: req.Header})
 		if err == nil {
 			ws.SetReadLimit(apiv1.MaxFrameBytes)
 			return ws, nil
