@@ -52,18 +52,21 @@ func (d *door) writeFile(ctx context.Context, c control.Caller, in *struct {
 }) (*huma.StreamResponse, error) {
 	mediaType, _, _ := mime.ParseMediaType(in.r.Header.Get("Content-Type"))
 	path, mode, isTree := in.Path, in.Mode, mediaType == apiv1.MediaTar
-	var body io.Reader = requestBody{in.r.Body}
+	body := requestBody{in.r.Body}
 	switch {
 	case path == "" && (isTree || mediaType == apiv1.MediaRaw || mode != ""):
 		return nil, fault.Invalid("give ?path= with a raw body or a tar, or else path, content and mode as JSON")
 	case isTree && mode != "":
 		return nil, fault.Invalid("mode is for one file; a tar brings its own modes")
 	case path == "":
-		file, content, err := readWriteFile(body)
-		if err != nil {
-			return nil, err
-		}
-		path, mode, body = file.Path, file.Mode, bytes.NewReader(content)
+		return d.buffering(ctx, c, in.ID, control.Write, func(w http.ResponseWriter, use *control.Use, b buffer) error {
+			given, content, err := readWriteFile(b, body)
+			if err != nil {
+				return err
+			}
+			file, err := use.Guest.WriteFile(b.ctx, given.Path, given.Mode, bytes.NewReader(content))
+			return answer(w, file, err)
+		}), nil
 	}
 	return d.using(c, in.ID, control.Write, func(w http.ResponseWriter, use *control.Use) error {
 		if isTree {
@@ -77,8 +80,8 @@ func (d *door) writeFile(ctx context.Context, c control.Caller, in *struct {
 
 // readWriteFile reads the JSON form of an upload. Huma cannot, since it would
 // hold the other forms in memory too.
-func readWriteFile(body io.Reader) (file apiv1.WriteFile, content []byte, err error) {
-	data, err := io.ReadAll(io.LimitReader(body, maxWriteFileBytes+1))
+func readWriteFile(b buffer, body io.Reader) (file apiv1.WriteFile, content []byte, err error) {
+	data, err := b.read(body, maxWriteFileBytes+1)
 	if err != nil {
 		return file, nil, err
 	}
@@ -110,19 +113,25 @@ func (d *door) readFile(ctx context.Context, c control.Caller, in *struct {
 	if in.Stat && in.List {
 		return nil, fault.Invalid("give stat or list, not both")
 	}
-	return d.using(c, in.ID, control.Read, func(w http.ResponseWriter, use *control.Use) (err error) {
+	if isTree := in.accepts(apiv1.MediaTar); !in.Stat && !in.List && (isTree || in.accepts(apiv1.MediaRaw)) {
+		return d.using(c, in.ID, control.Read, func(w http.ResponseWriter, use *control.Use) error {
+			if isTree {
+				return sendDownload(ctx, w, use.Guest.ReadTree, in.Path, apiv1.MediaTar)
+			}
+			return sendDownload(ctx, w, use.Guest.ReadFile, in.Path, apiv1.MediaRaw)
+		}), nil
+	}
+	return d.buffering(ctx, c, in.ID, control.Read, func(w http.ResponseWriter, use *control.Use, b buffer) (err error) {
 		var file apiv1.File
 		switch {
 		case in.Stat:
-			file, err = use.Guest.Stat(ctx, in.Path)
+			file, err = use.Guest.Stat(b.ctx, in.Path)
 		case in.List:
-			file, err = use.Guest.List(ctx, in.Path, in.Recursive)
-		case in.accepts(apiv1.MediaTar):
-			return sendDownload(ctx, w, use.Guest.ReadTree, in.Path, apiv1.MediaTar)
-		case in.accepts(apiv1.MediaRaw):
-			return sendDownload(ctx, w, use.Guest.ReadFile, in.Path, apiv1.MediaRaw)
+			if err = b.enlarge(); err == nil {
+				file, err = use.Guest.List(b.ctx, in.Path, in.Recursive)
+			}
 		default:
-			file, err = readInline(ctx, use.Guest, in.Path, in.Encoding)
+			file, err = readInline(b, use.Guest, in.Path, in.Encoding)
 		}
 		return answer(w, file, err)
 	}), nil
@@ -147,8 +156,8 @@ func sendDownload(ctx context.Context, w http.ResponseWriter, open func(context.
 }
 
 // readInline returns a file with its content.
-func readInline(ctx context.Context, guest *agent.Client, path, encoding string) (apiv1.File, error) {
-	download, err := guest.ReadFile(ctx, path)
+func readInline(b buffer, guest *agent.Client, path, encoding string) (apiv1.File, error) {
+	download, err := guest.ReadFile(b.ctx, path)
 	if err != nil {
 		return apiv1.File{}, err
 	}
@@ -156,7 +165,7 @@ func readInline(ctx context.Context, guest *agent.Client, path, encoding string)
 	file := download.File
 	var content []byte
 	if file.SizeBytes <= maxInlineBytes {
-		content, err = io.ReadAll(io.LimitReader(download, maxInlineBytes+1))
+		content, err = b.read(download, maxInlineBytes+1)
 	}
 	switch {
 	case err != nil:

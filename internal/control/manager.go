@@ -90,8 +90,8 @@ type Manager struct {
 	events eventBuffer
 	rates  sync.Map // *rate.Limiter by key id
 	chores sync.Map // func() by what it is for; see later
-	// readings has a *semaphore.Weighted by account id; see beginReading.
-	readings sync.Map
+	// readings are diffs and exports, and buffers are requests that hold much in memory.
+	readings, buffers shares
 	// storing is held for reading while an image is in use that no record may name.
 	storing sync.RWMutex
 

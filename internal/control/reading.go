@@ -4,26 +4,21 @@ import (
 	"cmp"
 	"context"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/ids"
 	"github.com/amberbox/amberbox/internal/node"
 	"github.com/amberbox/amberbox/internal/store"
 )
 
-// maxReadings is how many diffs and exports of one account run at once. Further ones wait.
-const maxReadings = 8
-
 // A reading is a diff or an export. It takes as long as its client likes, so it
 // works on copies and holds no lock: its sources can be deleted, restored or
 // rolled back meanwhile. No record names the copies, so after a crash the next
 // start sweeps them away.
 type reading struct {
-	m      *Manager
-	caller Caller
-	turns  *semaphore.Weighted
-	copies []node.Holdings
+	m       *Manager
+	caller  Caller
+	endTurn func()
+	copies  []node.Holdings
 }
 
 // A specimen is a copy of a snapshot or of a sandbox's disk.
@@ -36,13 +31,12 @@ type specimen struct {
 
 // beginReading waits for the caller's turn. No image is removed until end.
 func (m *Manager) beginReading(ctx context.Context, c Caller) (*reading, error) {
-	turns, _ := m.readings.LoadOrStore(c.account.ID, semaphore.NewWeighted(maxReadings))
-	r := &reading{m: m, caller: c, turns: turns.(*semaphore.Weighted)}
-	if err := r.turns.Acquire(ctx, 1); err != nil {
+	endTurn, err := m.readings.await(ctx, c)
+	if err != nil {
 		return nil, err
 	}
 	m.storing.RLock()
-	return r, nil
+	return &reading{m: m, caller: c, endTurn: endTurn}, nil
 }
 
 func (r *reading) end() {
@@ -50,7 +44,7 @@ func (r *reading) end() {
 		r.m.logFailure("removing a temporary copy", h.Volume, r.m.release(h))
 	}
 	r.m.storing.RUnlock()
-	r.turns.Release(1)
+	r.endTurn()
 }
 
 // snapshot copies a snapshot, once it is available: its disk, and if it is
