@@ -5,16 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/store"
 )
-
-// adoptTimeout bounds the wait for a capture or restore that an earlier server left running.
-const adoptTimeout = 2 * time.Minute
 
 // recover adopts the machines that an earlier server left, finishes or undoes
 // what it had begun, and removes what no record names.
@@ -65,7 +61,8 @@ func (m *Manager) recoverSandbox(ctx context.Context, sb store.Sandbox) error {
 	if err != nil {
 		return err
 	}
-	adopting, cancel := context.WithTimeout(ctx, adoptTimeout)
+	// A capture or restore that the earlier server left running gets all of its time.
+	adopting, cancel := context.WithTimeout(ctx, operationTimeout)
 	defer cancel()
 	if err := m.node.Adopt(adopting, sb.Machine, specOf(sb), tenant); ctx.Err() != nil {
 		return ctx.Err() // this server is stopping too, which says nothing of the machine

@@ -119,7 +119,7 @@ func (m *Manager) tryAbandonResume(sb store.Sandbox, cause error) (store.Sandbox
 	if err != nil {
 		return sb, err
 	}
-	if sb.Checkpoint != "" && !fresh {
+	if sb.Checkpoint != "" && !fresh && !errors.Is(cause, node.ErrNoMachine) {
 		return m.giveUpCheckpoint(sb, cause)
 	}
 	suspended, err := m.move(sb.ID, step{to: apiv1.Suspended, reason: sb.StatusReason})

@@ -3,16 +3,11 @@ package machine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 
 	"github.com/amberbox/amberbox/internal/durable"
 )
-
-// ErrUnrestorable marks a failure that lies with the checkpoint, and would
-// come again.
-var ErrUnrestorable = errors.New("the checkpoint cannot be restored")
 
 // Freeze stops the guest's processes and writes them, with their memory, to a
 // new checkpoint. Whatever it returns, the machine stays frozen until Thaw.
@@ -39,11 +34,13 @@ func (m *Machine) Thaw(ctx context.Context) error {
 	return m.runsc(ctx, "resume", containerName)
 }
 
-func unrestorable(ctx context.Context, err error) error {
-	if err == nil || ctx.Err() != nil {
+// unrestorable blames the checkpoint for a failed step of a restore, unless
+// something else cut the step short.
+func (m *Machine) unrestorable(ctx context.Context, err error) error {
+	if err == nil || ctx.Err() != nil || pilotDied(err) || errors.Is(context.Cause(m.ctx), ErrClosed) || m.cgroup.killedForMemory() {
 		return err
 	}
-	return fmt.Errorf("%w: %w", ErrUnrestorable, err)
+	return blame(ErrUnrestorable, err)
 }
 
 // Checkpoints lists the stored checkpoints.
@@ -52,7 +49,7 @@ func (h *Host) Checkpoints() ([]string, error) { return list(h.path(checkpointsD
 // CheckpointRecipe returns the recipe of the machine that a checkpoint needs.
 func (h *Host) CheckpointRecipe(checkpoint string) (Recipe, error) {
 	recipe, err := readRecipe(h.path(checkpointsDir, checkpoint))
-	return recipe, unrestorable(context.Background(), err)
+	return recipe, blame(ErrUnrestorable, err)
 }
 
 // WrittenSinceBoot reports whether a checkpoint is whole even if it was never synced.
@@ -79,15 +76,17 @@ func (h *Host) SyncCheckpoint(checkpoint string) (size int64, err error) {
 	return size, errors.Join(err, durable.SyncTree(h.path(checkpointsDir, checkpoint)), durable.Sync(h.path(checkpointsDir)))
 }
 
-// CopyCheckpoint gives a checkpoint a second name. The two share their files,
-// which never change.
+// CopyCheckpoint gives a durable checkpoint a second name. The two share their
+// files, which never change, and the copy counts as written in this boot.
 func (h *Host) CopyCheckpoint(from, to string) error {
 	files, err := list(h.path(checkpointsDir, from))
 	err = errors.Join(err, os.Mkdir(h.path(checkpointsDir, to), 0o700))
 	for _, name := range files {
-		err = errors.Join(err, os.Link(h.path(checkpointsDir, from, name), h.path(checkpointsDir, to, name)))
+		if name != bootFile {
+			err = errors.Join(err, os.Link(h.path(checkpointsDir, from, name), h.path(checkpointsDir, to, name)))
+		}
 	}
-	return err
+	return errors.Join(err, markBoot(h.path(checkpointsDir, to)))
 }
 
 // RemoveCheckpoint deletes a checkpoint, if it exists. Machines that still

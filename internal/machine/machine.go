@@ -103,21 +103,22 @@ func (h *Host) Create(ctx context.Context, id string, recipe Recipe, ca []byte) 
 }
 
 // Adopt returns a machine that an earlier server started, and thaws it if that
-// server left it frozen. It fails if the machine is dead or never ran a guest.
+// server left it frozen. It fails with ErrDead if the machine is dead or never
+// ran a guest.
 func (h *Host) Adopt(ctx context.Context, id string) (_ *Machine, err error) {
 	m := h.handle(id)
 	defer m.closeOn(&err)
 	if m.recipe, err = readRecipe(m.dir); err != nil {
-		return nil, err
+		return nil, blame(ErrDead, err)
 	}
 	token, err := os.ReadFile(m.path(shareDir, wire.TokenFile))
 	if err != nil {
-		return nil, err
+		return nil, blame(ErrDead, err)
 	}
 	m.Token = string(token)
 	sentry, err := m.watchProcess(sentryName)
 	if err != nil {
-		return nil, err
+		return nil, blame(ErrDead, err)
 	}
 	if m.Link, err = link.Of(sentry); err != nil {
 		return nil, err
@@ -126,7 +127,7 @@ func (h *Host) Adopt(ctx context.Context, id string) (_ *Machine, err error) {
 		return nil, err
 	}
 	if _, err := m.watchProcess(containerName); err != nil {
-		return nil, err
+		return nil, blame(ErrDead, err)
 	}
 	m.setAlarm()
 	return m, m.Thaw(ctx)
@@ -147,9 +148,9 @@ func (m *Machine) Prepare(ctx context.Context, checkpoint string) error {
 		return m.order(ctx, "")
 	}
 	if err := m.recipe.checkCPU(); err != nil {
-		return unrestorable(ctx, err)
+		return blame(ErrUnrestorable, err)
 	}
-	return unrestorable(ctx, m.order(ctx, m.host.path(checkpointsDir, checkpoint)))
+	return m.unrestorable(ctx, m.order(ctx, m.host.path(checkpointsDir, checkpoint)))
 }
 
 // Run boots the guest on the filesystem mounted at the machine's Root, or lets
@@ -158,7 +159,7 @@ func (m *Machine) Prepare(ctx context.Context, checkpoint string) error {
 func (m *Machine) Run(ctx context.Context, checkpoint string) error {
 	err := m.finish(ctx)
 	if checkpoint != "" {
-		err = unrestorable(ctx, err)
+		err = m.unrestorable(ctx, err)
 	}
 	if err == nil {
 		_, err = m.watchProcess(containerName)

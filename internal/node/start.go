@@ -48,6 +48,9 @@ type Tenant struct {
 // ErrUnrestorable marks a start that failed because of its checkpoint.
 var ErrUnrestorable = machine.ErrUnrestorable
 
+// ErrNoMachine marks a start that failed before it had a machine, so nothing ran.
+var ErrNoMachine = errors.New("make a machine")
+
 // guestTimeout bounds the wait for a guest that has been started.
 const guestTimeout = 30 * time.Second
 
@@ -83,7 +86,7 @@ func (n *Node) Start(ctx context.Context, claim Claim, spec Spec, tenant Tenant)
 	if in == nil || in.guest == nil {
 		var err error
 		if in, err = n.shellFor(ctx, claim.Machine, spec, in); err != nil {
-			return err
+			return fmt.Errorf("%w: %w", ErrNoMachine, err)
 		}
 		if err := n.prepare(ctx, in, claim.Disk, spec); err != nil {
 			return err
@@ -116,14 +119,30 @@ func (n *Node) makeReady(ctx context.Context, claim Claim, spec Spec) (*instance
 	return in, n.run(ctx, in, spec)
 }
 
-// Adopt takes over a machine that an earlier server started.
+// Adopt takes over a machine that an earlier server started. Failing costs its
+// processes, so unless it is dead, it is tried for about half a minute.
 func (n *Node) Adopt(ctx context.Context, id string, spec Spec, tenant Tenant) error {
+	for pause := 100 * time.Millisecond; ; pause *= 2 {
+		err := n.tryAdopt(ctx, id, spec, tenant)
+		if err == nil || errors.Is(err, machine.ErrDead) || pause > 15*time.Second || !sleep(ctx, pause, nil) {
+			return err
+		}
+	}
+}
+
+func (n *Node) tryAdopt(ctx context.Context, id string, spec Spec, tenant Tenant) (err error) {
 	m, err := n.Machines.Adopt(ctx, id)
 	if err != nil {
 		return err
 	}
 	in := &instance{Machine: m, disk: spec.Disk}
-	n.track(in)
+	defer func() {
+		if err == nil {
+			n.track(in)
+		} else {
+			in.detach()
+		}
+	}()
 	if in.gate, err = n.Gateway.Attach(m.Link); err != nil {
 		return err
 	}
