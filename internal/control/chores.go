@@ -31,6 +31,10 @@ func (m *Manager) letGo(h node.Holdings) {
 // that fails, it is tried again for as long as sb has the same status and
 // machine. The sandbox's lock must be held.
 func (m *Manager) insist(sb store.Sandbox, work func() (store.Sandbox, error)) (store.Sandbox, error) {
+	// The node lets go of live machines too, so only the next server can tell what has failed.
+	if err := m.stopping(); err != nil {
+		return sb, err
+	}
 	result, err := work()
 	if err != nil {
 		m.later(sb.ID, func() {

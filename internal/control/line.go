@@ -116,8 +116,8 @@ func (l *Line) Close() {
 
 // check refuses a line that has outlived the server, or the key or URL that opened it.
 func (l *Line) check() error {
-	if l.m.ctx.Err() != nil {
-		return fault.New(apiv1.ErrNoCapacity, "the server is stopping; try again in a moment")
+	if err := l.m.stopping(); err != nil {
+		return err
 	}
 	if l.portID != "" {
 		_, err := store.Ports.Get(l.m.db, l.portID)

@@ -146,6 +146,14 @@ func (m *Manager) Close() {
 	m.logFailure("meter", "", m.settleAll())
 }
 
+// stopping returns an error once the manager is closed.
+func (m *Manager) stopping() error {
+	if m.ctx.Err() != nil {
+		return fault.New(apiv1.ErrNoCapacity, "the server is stopping; try again in a moment")
+	}
+	return nil
+}
+
 // spawn runs f in the background unless the manager is closed, and reports whether it does.
 func (m *Manager) spawn(f func()) bool {
 	m.mu.Lock()

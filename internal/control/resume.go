@@ -69,7 +69,7 @@ func (m *Manager) tryResume(sb store.Sandbox, last bool) (store.Sandbox, error) 
 			undo = m.giveUpCheckpoint
 		}
 		sb, undoErr := undo(resuming, err)
-		return sb, errors.Join(m.nodeFault("resuming the sandbox", resuming.ID, err), err, undoErr)
+		return sb, errors.Join(undoErr, m.nodeFault("resuming the sandbox", resuming.ID, err), err)
 	}
 	resumed, err := m.finishResume(resuming)
 	if err != nil {

@@ -9,7 +9,6 @@ import (
 
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/agent"
-	"github.com/amberbox/amberbox/internal/fault"
 	"github.com/amberbox/amberbox/internal/node"
 	"github.com/amberbox/amberbox/internal/store"
 )
@@ -58,11 +57,8 @@ func (m *Manager) current(id string) (store.Sandbox, error) {
 		return sb, err
 	}
 	_, cause := m.node.Guest(sb.Machine)
-	switch {
-	case cause == nil:
+	if cause == nil {
 		return sb, nil
-	case m.ctx.Err() != nil: // the node lets go of live machines too
-		return sb, fault.New(apiv1.ErrNoCapacity, "the server is stopping; try again in a moment")
 	}
 	return m.lose(sb, cause.Error())
 }
