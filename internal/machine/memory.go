@@ -24,9 +24,7 @@ const memoryStep = 32 << 20
 func (c cgroup) addHeadroom(limit int64) error {
 	var err, swapErr error
 	if cgroupV2() {
-		err = errors.Join(
-			c.set("memory", "memory.max", limit+memoryHeadroom),
-			c.set("memory", "memory.high", limit+memoryHeadroom/4))
+		err = errors.Join(c.set("memory", "memory.max", limit+memoryHeadroom), c.setTripwire(limit, true))
 		swapErr = c.set("memory", "memory.swap.max", 0)
 	} else {
 		err = c.set("memory", "memory.limit_in_bytes", limit+memoryHeadroom)
@@ -36,6 +34,30 @@ func (c cgroup) addHeadroom(limit int64) error {
 		return err
 	}
 	return errors.Join(err, swapErr)
+}
+
+// setTripwire sets or lifts memory.high, which is what rings the alarm on
+// cgroup v2. It also stalls every thread that allocates above it, the guest's
+// PID 1 included, and never kills, so no machine may be left above it.
+func (c cgroup) setTripwire(limit int64, set bool) error {
+	switch {
+	case !cgroupV2():
+		return nil
+	case set:
+		return c.set("memory", "memory.high", limit+memoryHeadroom/4)
+	}
+	return c.set("memory", "memory.high", limit+memoryHeadroom)
+}
+
+// nearTripwire reports whether reclaim could not bring a cgroup v2 within limit.
+// Unlike memory, it counts what the host's kernel holds for the machine.
+func (c cgroup) nearTripwire(limit int64) bool {
+	if !cgroupV2() {
+		return false
+	}
+	all, _ := c.sum("memory", "memory.current")
+	cached, _ := c.sum("memory", "memory.stat", "active_file", "inactive_file", "slab_reclaimable")
+	return all-cached > limit
 }
 
 // memory returns the bytes that the host cannot take back: the guest's pages
@@ -106,8 +128,7 @@ func (m *Machine) WatchMemory(kill func()) error {
 		return err
 	}
 	tolerated := limit
-	return m.watch(alarm, func(fd uintptr) bool {
-		_, _ = unix.Read(int(fd), make([]byte, 8))
+	enforce := func() {
 		used, _ := m.cgroup.memory()
 		for used > tolerated && m.ctx.Err() == nil {
 			kill()
@@ -119,6 +140,20 @@ func (m *Machine) WatchMemory(kill func()) error {
 		}
 		if used <= limit {
 			tolerated = limit
+		}
+	}
+	lifted := true // as an earlier server may have left it
+	return m.watch(alarm, func(fd uintptr) bool {
+		_, _ = unix.Read(int(fd), make([]byte, 8))
+		// With the tripwire lifted nothing rings, so the machine is polled.
+		for ; m.ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+			near := m.cgroup.nearTripwire(limit)
+			if near != lifted && m.cgroup.setTripwire(limit, !near) == nil {
+				lifted = near
+			}
+			if enforce(); !near {
+				break
+			}
 		}
 		return false
 	})
