@@ -49,6 +49,7 @@ func (c *Client) StartTerminal(ctx context.Context, sandboxID string, req apiv1.
 }
 
 // AttachTerminal attaches to a terminal, and skips offset bytes of its output.
+// With an offset, it leaves a suspended sandbox asleep until a key is typed.
 func (c *Client) AttachTerminal(ctx context.Context, sandboxID, id string, offset int64) (*Terminal, error) {
 	t := &Terminal{SandboxID: sandboxID, ID: id, client: c}
 	t.ctx, t.stop = context.WithCancelCause(ctx)
@@ -92,7 +93,7 @@ func (t *Terminal) follow(screen io.Writer) error {
 }
 
 // receive reads the present WebSocket to its end.
-func (t *Terminal) receive(screen io.Writer, ready func()) error {
+func (t *Terminal) receive(screen io.Writer, connected func()) error {
 	defer func() { _ = t.ws.CloseNow() }()
 	for {
 		kind, data, err := t.ws.Read(t.ctx)
@@ -111,8 +112,8 @@ func (t *Terminal) receive(screen io.Writer, ready func()) error {
 			return fmt.Errorf("decode the server's control: %w", err)
 		}
 		switch {
-		case control.Type == apiv1.ControlReady:
-			ready()
+		case control.Type == apiv1.ControlReady, control.Type == apiv1.ControlKeepAlive: // Ready waits for a suspended sandbox.
+			connected()
 		case control.Type == apiv1.ControlOffset:
 			t.offset.Store(control.Offset)
 		case control.Type == apiv1.ControlExit:

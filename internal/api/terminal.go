@@ -7,6 +7,7 @@ import (
 	"errors"
 	"math"
 	"net/http"
+	"sync"
 
 	"github.com/coder/websocket"
 	"github.com/danielgtaylor/huma/v2"
@@ -41,6 +42,9 @@ type terminal struct {
 	// ws is set once the request has been answered, unless that was a refusal.
 	ws       *websocket.Conn
 	answered bool
+	ready    bool
+	// sized gives the terminal the request's size, before any that comes later.
+	sized sync.Once
 }
 
 func (d *door) openTerminal(ctx context.Context, c control.Caller, in *terminalRequest) (*huma.StreamResponse, error) {
@@ -55,7 +59,7 @@ func (d *door) openTerminal(ctx context.Context, c control.Caller, in *terminalR
 			return err
 		}
 		t := &terminal{terminalRequest: *in, door: d, line: line, w: w}
-		err := line.Follow(t.relayOutput)
+		err := t.follow()
 		if !t.answered {
 			return err
 		}
@@ -64,6 +68,21 @@ func (d *door) openTerminal(ctx context.Context, c control.Caller, in *terminalR
 		}
 		return nil
 	}), nil
+}
+
+// follow relays the terminal until it ends. A client that comes back for more
+// of the output wakes the sandbox only with a key.
+func (t *terminal) follow() error {
+	if t.Offset == 0 {
+		return t.line.Follow(t.relayOutput)
+	}
+	return t.line.Rejoin(func() error {
+		err := t.upgrade()
+		if err == nil {
+			t.listen()
+		}
+		return err
+	}, t.relayOutput)
 }
 
 // open starts the terminal's command or attaches to it.
@@ -86,7 +105,7 @@ func (t *terminal) relayOutput(use *control.Use) error {
 		return err
 	}
 	defer stream.Close()
-	if !t.answered {
+	if !t.ready {
 		if err := t.begin(use, stream.Execution, isNew); err != nil {
 			return err
 		}
@@ -105,24 +124,40 @@ func (t *terminal) relayOutput(use *control.Use) error {
 	return nil
 }
 
-// begin answers the request.
+// begin says that the terminal is ready, and answers the request if that is still to do.
 func (t *terminal) begin(use *control.Use, e apiv1.Execution, isNew bool) error {
-	ctx := t.line.Context()
 	if !e.Terminal {
 		return fault.Invalid("execution %s has no terminal; get its output from …/executions/%[1]s", e.ID)
 	}
-	if !isNew && t.TerminalSize != (apiv1.TerminalSize{}) {
-		_ = use.Guest.Resize(ctx, e.ID, t.TerminalSize) // It may have ended.
-	}
-	if t.ws, t.answered = t.accept(t.w, t.line), true; t.ws == nil {
-		if isNew {
-			_ = use.Guest.Signal(ctx, e.ID, "KILL") // Nobody has learnt its id.
+	t.size(use, isNew)
+	if !t.answered {
+		if err := t.upgrade(); err != nil {
+			if isNew {
+				_ = use.Guest.Signal(t.line.Context(), e.ID, "KILL") // Nobody has learnt its id.
+			}
+			return err
 		}
+		defer t.listen()
+	}
+	t.ready = true
+	return t.send(apiv1.Control{Type: apiv1.ControlReady, Execution: new(t.own(e))})
+}
+
+func (t *terminal) upgrade() error {
+	if t.ws, t.answered = t.accept(t.w, t.line), true; t.ws == nil {
 		return errors.New("the WebSocket handshake failed")
 	}
-	err := t.send(apiv1.Control{Type: apiv1.ControlReady, Execution: new(t.own(e))})
-	go func() { t.fail(t.relayInput(e.ID)) }()
-	return err
+	return nil
+}
+
+func (t *terminal) listen() { go func() { t.fail(t.relayInput(t.ExecutionID)) }() }
+
+func (t *terminal) size(use *control.Use, isNew bool) {
+	t.sized.Do(func() {
+		if !isNew && t.TerminalSize != (apiv1.TerminalSize{}) {
+			_ = use.Guest.Resize(t.line.Context(), t.ExecutionID, t.TerminalSize) // It may have ended.
+		}
+	})
 }
 
 func (t *terminal) show(output apiv1.Output) error {
@@ -155,6 +190,7 @@ func (t *terminal) relayInput(id string) error {
 			call = func(guest *agent.Client) error { return guest.Resize(ctx, id, size) }
 		}
 		err = t.line.Do(func(use *control.Use) error {
+			t.size(use, false)
 			if err := call(use.Guest); !fault.Is(err, apiv1.ErrInvalidState) {
 				return err
 			}

@@ -157,8 +157,8 @@ func (m *Manager) launch(c Caller, from origin, size string, reqs []apiv1.Overri
 		once.forget()
 		return nil, err
 	}
-	for _, sb := range born {
-		m.beginRun(sb)
+	for i, sb := range born {
+		m.beginRun(sb, births[i].spec.Checkpoint == "")
 	}
 	return born, nil
 }

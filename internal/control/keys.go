@@ -81,12 +81,12 @@ func (m *Manager) ListKeys(c Caller, p apiv1.Page) (apiv1.List[apiv1.Key], error
 	return page(m.db, store.Keys, c.scope(), p, viewKey)
 }
 
-// DeleteKey revokes a key of the caller's account.
+// DeleteKey revokes a key of the caller's account, and cuts its lines.
 func (m *Manager) DeleteKey(c Caller, id string) (apiv1.Deleted, error) {
 	if err := c.mayManage(); err != nil {
 		return apiv1.Deleted{}, err
 	}
-	return apiv1.Deleted{Object: "key", ID: id, Deleted: true}, m.db.Write(func(tx *store.Tx) error {
+	err := m.db.Write(func(tx *store.Tx) error {
 		w := c.scope().Is("id", id)
 		key, err := store.Keys.Newest(tx, w)
 		if err != nil {
@@ -98,6 +98,11 @@ func (m *Manager) DeleteKey(c Caller, id string) (apiv1.Deleted, error) {
 		m.rates.Delete(id)
 		return store.Keys.Delete(tx, w)
 	})
+	if err != nil {
+		return apiv1.Deleted{}, err
+	}
+	m.lines.cutKey(id)
+	return apiv1.Deleted{Object: "key", ID: id, Deleted: true}, nil
 }
 
 func viewKey(k store.Key) apiv1.Key {

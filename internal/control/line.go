@@ -13,12 +13,15 @@ import (
 )
 
 const (
-	// MaxLines is how many lines one sandbox may have open.
+	// MaxLines is how many lines one sandbox may have open through the API, and
+	// how many more for visitors to its ports.
 	MaxLines = 512
 	// A machine that has died is known to be dead a moment after its connections
 	// break. Until then it is tried this often, with this pause.
 	maxRedials  = 50
 	redialPause = 100 * time.Millisecond
+	// startGrace is how long after a boot a start command gets to open its ports.
+	startGrace = 10 * time.Second
 )
 
 // Line is a caller's lasting connection to a sandbox: a terminal, a watch, or a
@@ -29,6 +32,7 @@ type Line struct {
 	m      *Manager
 	caller Caller // zero for a request to a preview URL
 	portID string // of that URL
+	own    bool   // false for a visitor to a port
 	ctx    context.Context
 	cut    context.CancelFunc
 	// changed gets a value when a run of the sandbox begins or ends.
@@ -47,11 +51,19 @@ func (ls *lines) add(l *Line) error {
 	if ls.open == nil {
 		ls.open = map[string]map[*Line]struct{}{}
 	}
-	switch len(ls.open[l.SandboxID]) {
-	case 0:
+	alike := 0
+	for other := range ls.open[l.SandboxID] {
+		if other.own == l.own {
+			alike++
+		}
+	}
+	switch {
+	case alike == MaxLines && l.own:
+		return fault.New(apiv1.ErrLimitExceeded, "the sandbox has %d terminals, watches and tunnels open; close some", MaxLines)
+	case alike == MaxLines:
+		return fault.New(apiv1.ErrLimitExceeded, "the sandbox's ports are serving %d requests; try again in a moment", MaxLines)
+	case ls.open[l.SandboxID] == nil:
 		ls.open[l.SandboxID] = map[*Line]struct{}{}
-	case MaxLines:
-		return fault.New(apiv1.ErrLimitExceeded, "the sandbox has %d terminals, watches and port connections open; close some", MaxLines)
 	}
 	ls.open[l.SandboxID][l] = struct{}{}
 	return nil
@@ -70,6 +82,19 @@ func (ls *lines) each(sandboxID string, visit func(*Line)) {
 	defer ls.mu.Unlock()
 	for l := range ls.open[sandboxID] {
 		visit(l)
+	}
+}
+
+// cutKey cuts the lines that a key or its tokens have opened.
+func (ls *lines) cutKey(keyID string) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	for _, open := range ls.open {
+		for l := range open {
+			if l.caller.key.ID == keyID {
+				l.cut()
+			}
+		}
 	}
 }
 
@@ -92,7 +117,7 @@ func (m *Manager) OpenLine(ctx context.Context, c Caller, id string, access Acce
 	if _, err := findSandbox(m.db, c, id); err != nil {
 		return nil, err
 	}
-	return m.openLine(ctx, &Line{SandboxID: id, caller: c})
+	return m.openLine(ctx, &Line{SandboxID: id, caller: c, own: true})
 }
 
 func (m *Manager) openLine(ctx context.Context, l *Line) (*Line, error) {
@@ -173,15 +198,29 @@ func (l *Line) peek() (*Use, error) {
 
 // Do calls f as activity, which wakes the sandbox. If f is disconnected, as by a
 // suspension, it is called again.
-func (l *Line) Do(f func(*Use) error) error { return l.repeat(l.wake, f) }
+func (l *Line) Do(f func(*Use) error) error { return l.repeat(l.wake, l.wake, f) }
 
 // Follow is like Do, but after a suspension it waits until something else has
 // resumed the sandbox. So that the sandbox can idle, f should call Done early.
 // Only one Follow may run at a time.
-func (l *Line) Follow(f func(*Use) error) error { return l.repeat(l.await, f) }
+func (l *Line) Follow(f func(*Use) error) error { return l.repeat(l.wake, l.await, f) }
 
-func (l *Line) repeat(next func() (*Use, error), f func(*Use) error) error {
-	use, err := l.wake()
+// Rejoin is Follow for a client that has lost its connection, which is no reason
+// to wake the sandbox. If that is suspended, it calls asleep before it waits.
+func (l *Line) Rejoin(asleep func() error, f func(*Use) error) error {
+	return l.repeat(func() (*Use, error) {
+		if use, err := l.peek(); use != nil || err != nil {
+			return use, err
+		}
+		if err := asleep(); err != nil {
+			return nil, err
+		}
+		return l.await()
+	}, l.await, f)
+}
+
+func (l *Line) repeat(first, next func() (*Use, error), f func(*Use) error) error {
+	use, err := first()
 	for redials := 0; err == nil; {
 		err = f(use)
 		use.Done()
@@ -221,6 +260,10 @@ func (u *Use) Touch() {
 func (l *Line) Connect(port int) (conn *PortConn, _ error) {
 	err := l.Do(func(use *Use) error {
 		guest, err := use.Guest.Connect(l.ctx, uint16(port))
+		for errors.Is(err, agent.ErrClosedPort) && time.Now().Before(use.run.startingUntil) {
+			time.Sleep(redialPause)
+			guest, err = use.Guest.Connect(l.ctx, uint16(port))
+		}
 		if err == nil {
 			conn = &PortConn{Conn: guest, use: use}
 		}

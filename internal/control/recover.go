@@ -76,11 +76,11 @@ func (m *Manager) recoverSandbox(ctx context.Context, sb store.Sandbox) error {
 		_, err = m.finishResume(sb)
 		return err
 	case apiv1.Suspending:
-		m.beginRun(sb)
+		m.beginRun(sb, false)
 		m.logFailure("undoing a suspension", sb.ID, m.abandonSuspend(sb))
 		return nil
 	}
-	m.beginRun(sb)
+	m.beginRun(sb, false)
 	return nil
 }
 

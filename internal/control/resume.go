@@ -100,7 +100,7 @@ func (m *Manager) finishResume(sb store.Sandbox) (store.Sandbox, error) {
 	if err != nil {
 		return sb, err
 	}
-	m.beginRun(running)
+	m.beginRun(running, booted)
 	m.spawn(func() { m.letGo(node.Holdings{Checkpoint: sb.Checkpoint}) })
 	return running, nil
 }

@@ -56,7 +56,7 @@ func (m *Manager) RollbackSandbox(c Caller, id string, req apiv1.Rollback) (apiv
 		m.letGo(holdings(old))
 		if sb.Status == apiv1.Running {
 			m.endRun(id, false)
-			m.beginRun(sb)
+			m.beginRun(sb, booted)
 		}
 		return sb, nil
 	})

@@ -21,6 +21,9 @@ type run struct {
 	retryAt    store.Time // when to try again to end it, after a failure
 	suspended  bool       // whether it ended with its processes kept
 	timer      clockwork.Timer
+	// startingUntil is when its start command should be listening. It never
+	// changes, and is in real time, as the guest is.
+	startingUntil time.Time
 }
 
 // retrySeconds is the pause before work that has failed in the background is tried again.
@@ -79,10 +82,14 @@ func (m *Manager) start(sb store.Sandbox, spec node.Spec, tenant node.Tenant) er
 	return nil
 }
 
-// beginRun sets the timers of a sandbox that has become running. Its lock must be held.
-func (m *Manager) beginRun(sb store.Sandbox) {
-	m.mu.Lock()
+// beginRun sets the timers of a sandbox that has become running, by a boot from
+// its disk or otherwise. Its lock must be held.
+func (m *Manager) beginRun(sb store.Sandbox, booted bool) {
 	r := &run{lastActive: m.now()}
+	if booted && sb.Settings.V.StartCommand != nil {
+		r.startingUntil = time.Now().Add(startGrace)
+	}
+	m.mu.Lock()
 	m.runs[sb.ID] = r
 	m.armLocked(sb, r)
 	m.mu.Unlock()
