@@ -194,6 +194,18 @@ func TestPlans(t *testing.T) {
 		require.Equal(t, apiv1.Running, b.get().Status)
 	})
 
+	t.Run("rollback", func(t *testing.T) {
+		c := newCustomer(t, s, "metered")
+		c.pay(t, 1_000_000)
+		b := create(t, c.Client, apiv1.CreateSandbox{})
+		snapshot := b.snapshot(apiv1.KindRuntime)
+		b.suspendNow()
+		b.rollBack(apiv1.Rollback{SnapshotID: snapshot.ID, Processes: new(false)})
+		require.Equal(t, b.record(s).BaseBytes, b.record(s).StoredBytes, "it holds no memory")
+		pretend(t, c, store.Snapshots, 1, snapshotsOf(100<<30))
+		overStored(t, refusalOf(c.Rollback(ctx, b.ID, apiv1.Rollback{SnapshotID: snapshot.ID})))
+	})
+
 	t.Run("metered rate", func(t *testing.T) {
 		c := newCustomer(t, s, "metered")
 		allowed := func(calls int) int {

@@ -113,8 +113,18 @@ func (m *Manager) swap(next store.Sandbox, s store.Snapshot, booted bool, also f
 			if sb.Status != next.Status {
 				return wrongState(*sb)
 			}
+			stored := s.DiskBytes
+			if next.Checkpoint != "" {
+				stored += s.MemoryBytes
+			}
+			if growth := stored - sb.StoredBytes; sb.Status == apiv1.Suspended && growth > 0 {
+				t, err := m.terms(tx, sb.Owner)
+				if err := cmp.Or(err, admitBytes(tx, sb.AccountID, t.plan, growth)); err != nil {
+					return err
+				}
+			}
 			sb.Machine, sb.Disk, sb.Checkpoint, sb.Settings = next.Machine, next.Disk, next.Checkpoint, next.Settings
-			sb.HeadID, sb.StatusReason, sb.BaseBytes, sb.StoredBytes = s.ID, "", s.DiskBytes, s.DiskBytes+s.MemoryBytes
+			sb.HeadID, sb.StatusReason, sb.BaseBytes, sb.StoredBytes = s.ID, "", s.DiskBytes, stored
 			if booted {
 				sb.BootCount++
 			}
