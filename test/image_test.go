@@ -146,12 +146,7 @@ func TestDeletedImageStaysForItsSnapshots(t *testing.T) {
 	require.NoError(t, err)
 	_, err = s.DeleteSandbox(t.Context(), restored.ID)
 	require.NoError(t, err)
-	other := imagetest.DockerArchive(t, imagetest.Image(t, v1.Config{}, imagetest.Tar(t)))
-	eventually(t, "the image's files are removed", func() bool {
-		// Deleting any image brings forward the sweep that otherwise runs once a minute.
-		require.NoError(t, s.DeleteImage(t.Context(), loadImage(t, s.Client, "other", other).ID))
-		return !stored()
-	})
+	eventually(t, "the image's files are removed", func() bool { return !stored() })
 }
 
 func TestBadImageLeavesNothingBehind(t *testing.T) {

@@ -62,7 +62,7 @@ func (m *Manager) teardown(id string) error {
 	if err := m.release(holdings(sb)); err != nil {
 		return err
 	}
-	return m.db.Write(func(tx *store.Tx) error {
+	err = m.db.Write(func(tx *store.Tx) error {
 		sb, err := store.Sandboxes.Update(tx, id, func(sb *store.Sandbox) error {
 			sb.Machine, sb.Disk, sb.Checkpoint = "", "", ""
 			return nil
@@ -72,4 +72,8 @@ func (m *Manager) teardown(id string) error {
 		}
 		return err
 	})
+	if err == nil {
+		m.unpin(sb.ImageDigest)
+	}
+	return err
 }

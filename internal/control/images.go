@@ -160,6 +160,14 @@ func (m *Manager) DeleteImage(c Caller, ref string) (apiv1.Deleted, error) {
 		m.db.Write(func(tx *store.Tx) error { return store.Images.Delete(tx, store.Is("id", img.ID)) })
 }
 
+// unpin has an image that has lost its name removed, now that one sandbox or
+// snapshot less needs it.
+func (m *Manager) unpin(digest string) {
+	if _, err := store.Images.Newest(m.db, store.Is("digest", digest)); errors.Is(err, store.ErrNotFound) {
+		m.litter.ring()
+	}
+}
+
 func viewImage(i store.Image) apiv1.Image {
 	return apiv1.Image{Object: "image", ID: i.ID, Name: i.Name, Digest: i.Digest, SizeBytes: i.SizeBytes, CreatedAt: i.CreatedAt.Time()}
 }

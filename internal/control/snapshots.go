@@ -147,13 +147,17 @@ func (m *Manager) releaseSnapshot(id string) error {
 	if err := m.release(snapshotHoldings(s)); err != nil {
 		return err
 	}
-	return m.db.Write(func(tx *store.Tx) error {
+	err = m.db.Write(func(tx *store.Tx) error {
 		_, err := store.Snapshots.Update(tx, id, func(s *store.Snapshot) error {
 			s.Held, s.Env = false, ""
 			return nil
 		})
 		return err
 	})
+	if err == nil {
+		m.unpin(s.ImageDigest)
+	}
+	return err
 }
 
 func (m *Manager) viewSnapshot(s store.Snapshot) apiv1.Snapshot {
