@@ -31,7 +31,7 @@ func TestReattachingWakesNothing(t *testing.T) {
 	s := b.terminal(apiv1.Exec{})
 	s.expect("kept=$((40+2)); echo set $kept\r", "set 42")
 	s.Close()
-	<-s.ended
+	require.Error(t, <-s.ended)
 	b.suspendNow()
 
 	terminal, err := b.api.AttachTerminal(t.Context(), b.ID, s.ID, s.Offset())
