@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"strconv"
+	"time"
 
 	"github.com/amberbox/amberbox/apiv1"
 )
@@ -55,7 +56,11 @@ func restoreRuntime(r *rig) samples {
 	id = a.create(snapshot)
 	awaitHeap(a, id)
 	a.remove(id)
-	return startFrom(a, snapshot, r.scale(runtimeSamples))
+	return repeat(r.scale(runtimeSamples), func() float64 {
+		a.settle()
+		r.pause(250 * time.Millisecond) // The pool counts a restore as ready once it has begun.
+		return startFrom(a, snapshot, 1)[0]
+	})
 }
 
 // restoreOnce restores a new snapshot each time, for which nothing is prepared.

@@ -15,6 +15,7 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/fault"
@@ -152,20 +153,22 @@ func sendBody(body io.Reader) func(*call) error {
 func (c *Client) upload(ctx context.Context, req wire.Request, send, receive func(*call) error) error {
 	return c.do(ctx, req, func(call *call) error {
 		// The guest may refuse at any point, which must stop the sending.
-		reply := make(chan error, 1)
-		go func() {
-			reply <- receive(call)
+		var reply error
+		var receiving sync.WaitGroup
+		receiving.Go(func() {
+			reply = receive(call)
 			call.socket.Close()
-		}()
+		})
 		err := send(call)
 		if err == nil {
 			err = call.Flush()
 		}
 		if err == nil || errors.Is(err, wire.ErrBroken) {
-			return <-reply
+			receiving.Wait()
+			return reply
 		}
 		call.socket.Close()
-		<-reply
+		receiving.Wait()
 		return err
 	})
 }

@@ -110,7 +110,7 @@ func explainDisk(n int, err error) (int, error) {
 	switch {
 	case errors.Is(err, syscall.EDQUOT), errors.Is(err, syscall.ENOSPC):
 		err = fault.New(apiv1.ErrDiskFull, wire.DiskFull)
-	case errors.Is(err, os.ErrClosed):
+	case errors.Is(err, os.ErrClosed): // The machine has ended, and so has the call.
 		err = ErrDisconnected
 	}
 	return n, err
