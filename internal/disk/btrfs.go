@@ -30,13 +30,13 @@ type volumeArgsV2 struct {
 }
 
 type qgroupLimit struct {
-	flags, maxReferenced, maxExclusive, _, _ uint64
+	flags, _, maxExclusive, _, _ uint64
 }
 
 type qgroupInherit struct {
-	flags, count, _, _ uint64
-	limit              qgroupLimit
-	parent             uint64
+	_, count, _, _ uint64
+	_              qgroupLimit
+	parent         uint64
 }
 
 const (
