@@ -91,12 +91,8 @@ func hardware() string {
 	var system unix.Sysinfo_t
 	var kernel unix.Utsname
 	check(errors.Join(unix.Sysinfo(&system), unix.Uname(&kernel)))
-	kvm := "with"
-	if _, err := os.Stat("/dev/kvm"); err != nil {
-		kvm = "no"
-	}
 	const loadScale = 1 << 16
-	return fmt.Sprintf("%d × %s, %s of memory, Linux %s, %s KVM, load average %.1f at the start.",
+	return fmt.Sprintf("%d × %s, %s of memory, Linux %s, load average %.1f at the start.",
 		runtime.NumCPU(), model, humanize.IBytes(system.Totalram*uint64(system.Unit)),
-		unix.ByteSliceToString(kernel.Release[:]), kvm, float64(system.Loads[0])/loadScale)
+		unix.ByteSliceToString(kernel.Release[:]), float64(system.Loads[0])/loadScale)
 }
