@@ -8,14 +8,10 @@ package agent
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"io"
 	"maps"
 	"net"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/fault"
@@ -50,17 +46,20 @@ type Defaults struct {
 	Env []string
 }
 
-// Client calls one guest. It holds no connection, and is safe for concurrent use.
+// Client calls one guest, and is safe for concurrent use.
 type Client struct {
-	dial     func(context.Context) (net.Conn, error)
-	token    string
+	dial  func(context.Context) (net.Conn, error)
+	token string
+	// idle holds the connection of the last call, which saves the next a handshake.
+	// Whoever dials must close all connections when the guest is gone.
+	idle     chan link
 	defaults Defaults
 	disk     Disk // may be nil
 }
 
 // New returns a client of the guest that dial reaches.
 func New(dial func(context.Context) (net.Conn, error), token string, defaults Defaults) *Client {
-	return &Client{dial: dial, token: token, defaults: defaults}
+	return &Client{dial: dial, token: token, idle: make(chan link, 1), defaults: defaults}
 }
 
 // WithEnv returns a copy of c whose commands get env on top of what c gives them.
@@ -92,110 +91,6 @@ func (c *Client) KillLargest(ctx context.Context) (description string, err error
 		return call.Receive(maxMessage, &description)
 	})
 	return clip(description, maxText), err
-}
-
-// A call is a request in progress.
-type call struct {
-	*wire.Conn
-	ctx    context.Context
-	socket net.Conn
-	detach func() bool
-}
-
-// open sends a request. The caller must close the call.
-func (c *Client) open(ctx context.Context, req wire.Request) (*call, error) {
-	call := &call{ctx: ctx}
-	socket, err := c.dial(ctx)
-	if err != nil {
-		return nil, call.explain(fmt.Errorf("%w: %w", ErrDisconnected, err))
-	}
-	if tcp, ok := socket.(interface{ SetLinger(int) error }); ok {
-		// A reset overtakes unsent data, so a cancel is prompt, and it leaves
-		// neither side a socket in TIME_WAIT.
-		_ = tcp.SetLinger(0)
-	}
-	call.Conn, call.socket = wire.NewConn(socket), socket
-	call.detach = context.AfterFunc(ctx, func() { socket.Close() })
-
-	if req.User == "" {
-		req.User = c.defaults.User
-	}
-	err = errors.Join(call.Send(wire.Hello, wire.Version, []byte(c.token)), call.SendJSON(wire.Message, req), call.Flush())
-	if err != nil {
-		call.Close()
-		return nil, call.explain(err)
-	}
-	return call, nil
-}
-
-// do makes a whole call, of which receive reads the reply.
-func (c *Client) do(ctx context.Context, req wire.Request, receive func(*call) error) error {
-	call, err := c.open(ctx, req)
-	if err != nil {
-		return err
-	}
-	defer call.Close()
-	return call.explain(receive(call))
-}
-
-// sendBody returns the send of an upload that takes a body.
-func sendBody(body io.Reader) func(*call) error {
-	return func(call *call) error {
-		if _, err := wire.Copy(call.BodyWriter(), body); err != nil {
-			return err
-		}
-		return call.SendEnd()
-	}
-}
-
-// upload is do for a call that has more to send. If that fails, as by reading a
-// body, the call is cancelled and that error is returned.
-func (c *Client) upload(ctx context.Context, req wire.Request, send, receive func(*call) error) error {
-	return c.do(ctx, req, func(call *call) error {
-		// The guest may refuse at any point, which must stop the sending.
-		var reply error
-		var receiving sync.WaitGroup
-		receiving.Go(func() {
-			reply = receive(call)
-			call.socket.Close()
-		})
-		err := send(call)
-		if err == nil {
-			err = call.Flush()
-		}
-		if err == nil || errors.Is(err, wire.ErrBroken) {
-			receiving.Wait()
-			return reply
-		}
-		call.socket.Close()
-		receiving.Wait()
-		return err
-	})
-}
-
-// Close ends the call, and cancels it if it is not over.
-func (c *call) Close() error {
-	c.detach()
-	return c.socket.Close()
-}
-
-// explain turns an error of the protocol into the one that callers are promised.
-func (c *call) explain(err error) error {
-	if failure, ok := errors.AsType[*wire.Failure](err); ok {
-		if !slices.Contains(guestErrors, failure.Type) {
-			failure.Type = apiv1.ErrRuntime
-		}
-		return fault.New(failure.Type, "%s", clip(failure.Message, maxText))
-	}
-	switch {
-	case errors.Is(err, wire.ErrBroken) && c.ctx.Err() != nil:
-		return context.Cause(c.ctx)
-	case errors.Is(err, wire.ErrTooLarge):
-		return fault.New(apiv1.ErrTooLarge, "the command, its env and its stdin are over %d MiB together", (wire.MaxFrame+1)>>20)
-	case errors.Is(err, wire.ErrProtocol):
-		return fault.New(apiv1.ErrRuntime, "the sandbox gave an invalid reply (%v)", err)
-	}
-	return err
 }
 
 // receiveSeries reads at most limit messages, up to an End.

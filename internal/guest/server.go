@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -37,6 +38,8 @@ type call struct {
 	wire.Request
 	*wire.Conn
 	socket net.Conn
+	// watcher is reading on behalf of context.
+	watcher sync.WaitGroup
 }
 
 func (s *server) serve(listener net.Listener) error {
@@ -48,22 +51,27 @@ func (s *server) serve(listener net.Listener) error {
 		case err != nil:
 			time.Sleep(acceptBackoff)
 		default:
-			go s.serveCall(socket)
+			go s.serveCalls(socket)
 		}
 	}
 }
 
-func (s *server) serveCall(socket net.Conn) {
+func (s *server) serveCalls(socket net.Conn) {
 	defer socket.Close()
 	c := &call{Conn: wire.NewConn(socket), socket: socket}
 	err := s.authenticate(c)
 	trusted := err == nil
-	if trusted {
-		err = s.handle(c)
+	for err == nil {
+		c = &call{Conn: c.Conn, socket: socket}
+		if err = s.handle(c); err == nil {
+			err = c.Flush()
+			c.watcher.Wait()
+		}
 	}
-	if err != nil {
-		_ = c.SendJSON(wire.Error, failure(err))
+	if errors.Is(err, wire.ErrBroken) {
+		return
 	}
+	_ = c.SendJSON(wire.Error, failure(err))
 	if c.Flush() == nil && trusted {
 		c.awaitHangUp()
 	}
@@ -73,14 +81,14 @@ func (s *server) serveCall(socket net.Conn) {
 // with data unread, would reset the connection and could lose the reply.
 func (c *call) awaitHangUp() { _, _ = io.Copy(io.Discard, c.socket) }
 
-// context returns a context that ends when the host hangs up. Nothing can be
-// received after this.
+// context returns a context that ends when the host hangs up or begins its next
+// call. This call can receive nothing afterwards.
 func (c *call) context() context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
-	go func() {
-		c.awaitHangUp()
+	c.watcher.Go(func() {
+		c.Await()
 		cancel()
-	}()
+	})
 	return ctx
 }
 

@@ -103,7 +103,7 @@ func TestQueryPlans(t *testing.T) {
 
 		{"create: the account's slots", counting(Sandboxes, own.Active()), []string{"SEARCH sandboxes sandboxes_by_status (status=? AND account_id=?)"}},
 		{"create: the group's slots", counting(Sandboxes, group.Active()), []string{"SEARCH sandboxes sandboxes_by_group (account_id=? AND group_id=? AND status=?)"}},
-		{"create: labels", func(tx *Tx) error { return SetLabels(tx, "sbx7", map[string]string{"a": "b"}) }, []string{"SEARCH labels labels_1 (id=?)", "SEARCH ports ports_3 (sandbox_id=?)", byID}},
+		{"create: labels", func(tx *Tx) error { return SetLabels(tx, "sbx7", map[string]string{"a": "b"}) }, []string{"SEARCH labels labels_1 (id=?)", byID}},
 		{"a change of status", func(tx *Tx) error { return tx.exec("UPDATE sandboxes SET status = ? WHERE id = ?", "deleting", "sbx7") }, []string{byID, "SEARCH labels labels_1 (id=?)"}},
 		{"stored bytes", func(tx *Tx) error { return errOf(StoredBytes(tx, "acc")) }, []string{ // only for a plan that caps them
 			"SEARCH images images_2 (account_id=?)", "SEARCH sandboxes sandboxes_by_status (status=? AND account_id=?)",
@@ -128,7 +128,7 @@ func TestQueryPlans(t *testing.T) {
 		{"tidy: sandboxes", selecting(Sandboxes, UnreleasedSandboxes()), []string{"SEARCH sandboxes sandboxes_by_status (status=?)", "SEARCH sandboxes sandboxes_unreleased (status=?)"}},
 		{"tidy: snapshots", selecting(Snapshots, UnreleasedSnapshots()), []string{"SEARCH snapshots snapshots_ended (held=? AND ended_at>?)"}},
 		{"tidy: forget", func(tx *Tx) error { return Forget(tx, 1, 1) }, []string{
-			"SEARCH sandboxes sandboxes_ended (ended_at>? AND ended_at<?)", "SEARCH events events_by_sandbox (sandbox_id=?)", "SEARCH labels labels_1 (id=?)",
+			"SEARCH sandboxes sandboxes_ended (ended_at>? AND ended_at<?)", "SEARCH events events_by_sandbox (sandbox_id=?)", "SEARCH ports ports_3 (sandbox_id=?)", "SEARCH labels labels_1 (id=?)",
 			"SEARCH snapshots snapshots_ended (held=? AND ended_at>? AND ended_at<?)", "SEARCH replays replays_by_age (created_at<?)",
 		}},
 		{"tidy: images", func(tx *Tx) error { return errOf(PinnedImages(tx)) }, []string{

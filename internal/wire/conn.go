@@ -143,6 +143,9 @@ func (c *Conn) Next() (Frame, error) {
 	return f, nil
 }
 
+// Await returns once the peer has sent more or hung up, and takes nothing.
+func (c *Conn) Await() { _, _ = c.r.Peek(1) }
+
 // Unexpected returns the error for a frame that has no place where it came.
 func (f Frame) Unexpected() error {
 	return fmt.Errorf("%w: unexpected frame of kind %d and %d bytes", ErrProtocol, f.Kind, f.Size)

@@ -1,9 +1,10 @@
 // Package wire is the protocol between the host and the guest, the program
 // that is PID 1 in each sandbox.
 //
-// Each call has a connection of its own, and closing it cancels the call. The
-// host sends a Hello frame and a Request; what follows depends on the Op. The
-// guest may end any reply with an Error frame. The host is the one to hang up.
+// A connection begins with the host's Hello frame, and carries one call at a
+// time. Closing it cancels the call. The host sends a Request; what follows
+// depends on the Op. The guest may end any reply with an Error frame, after which
+// the connection takes no more calls. The host is the one to hang up.
 //
 // A snapshot keeps the guest that it was taken with, so the host must go on
 // speaking every Version that it ever did. Unknown JSON fields are ignored.
