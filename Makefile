@@ -12,10 +12,13 @@ SUDO        := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=PATH)
 HOST_PACKAGES := btrfs-progs mmdebstrap debian-archive-keyring
 TEST_PACKAGES := gcc libc6-dev git busybox-static musl musl-tools tmux
 
-# The detector would slow SQLite and compression tenfold, and they are not ours to check.
-RACE := -race -gcflags='modernc.org/...=-race=false' -gcflags='github.com/klauspost/...=-race=false'
+# The detector would slow SQLite and compression tenfold, and they are not ours to check. No package that
+# uses sync.Map may be among these: the linker could pick its copy, and every sync.Map would seem to race.
+UNCHECKED := modernc.org/sqlite/lib modernc.org/libc/... github.com/klauspost/...
+RACE      := -race $(UNCHECKED:%=-gcflags='%=-race=false -dwarf=false')
+TEST      := go test -vet=off -count=1 -timeout 14m -exec '$(SUDO) env AMBERBOX_TEST_SERVER=amberbox-race RAPID_SEED=1' $(TESTFLAGS)
 
-.PHONY: build server runtime run test test-tools race-server lint lint-go lint-js bench clean host-packages test-packages
+.PHONY: build server runtime run test test-tools test-system test-units race-server lint lint-go lint-js bench clean host-packages test-packages
 .DEFAULT_GOAL := build
 
 include $(wildcard sdk/*.mk internal/console/*.mk packaging/*.mk)
@@ -60,8 +63,14 @@ test-tools: test-packages build race-server $(BASE_IMAGE) $(NODE_TOOLS)
 # The server comes first, since the other builds share its packages.
 test: server
 	$(MAKE) -j4 test-tools
-	CGO_ENABLED=1 go test $(RACE) -vet=off -count=1 -timeout 12m -exec '$(SUDO) env AMBERBOX_TEST_SERVER=amberbox-race RAPID_SEED=1' $(TESTFLAGS) \
-		$$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...)
+	$(MAKE) -j2 --keep-going test-system test-units
+
+# These drive a server that has the race detector.
+test-system:
+	$(TEST) -parallel 3 ./test
+
+test-units:
+	CGO_ENABLED=1 $(TEST) $(RACE) -p 1 $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.Dir}}{{end}}' ./... | grep -vx '$(CURDIR)/test')
 
 $(LINTER):
 	GOBIN=$(CURDIR)/.cache go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0

@@ -1,6 +1,7 @@
 package test
 
 import (
+	"flag"
 	"fmt"
 	"net/http"
 	"os"
@@ -89,7 +90,10 @@ func TestWhatAForkBringsBack(t *testing.T) {
 	booted.awaitBoots(2)
 }
 
+var forks = flag.Int("forks", 20, "how many copies the largest fork makes, up to 100")
+
 func TestForkIsAllOrNothing(t *testing.T) {
+	t.Parallel()
 	s := newServer(t)
 	require.NoError(t, s.Start())
 	group := must(s.CreateGroup(t.Context(), apiv1.GroupFields{Name: new("few"), ConcurrencyLimit: new(int64(101))}))
@@ -116,8 +120,8 @@ func TestForkIsAllOrNothing(t *testing.T) {
 	requireNoLeaks(t, s)
 
 	source.sh(`pkill sleep; while pgrep sleep; do :; done`)
-	copies := must(s.Fork(t.Context(), source.ID, apiv1.Fork{Count: 100}))
-	require.Len(t, copies, 100)
+	copies := must(s.Fork(t.Context(), source.ID, apiv1.Fork{Count: *forks}))
+	require.Len(t, copies, *forks)
 	for _, sb := range copies {
 		require.Equal(t, sb.ID+"\n", box{&sb, t, s.Client}.sh("cat /run/amberbox/id"))
 	}

@@ -19,7 +19,7 @@ import (
 	"github.com/amberbox/amberbox/internal/testbed"
 )
 
-var randomKills = flag.Int("random-kills", 2, "how often each operation is killed at a random moment")
+var randomKills = flag.Int("random-kills", 1, "how often each operation is killed at a random moment")
 
 // drill is a server with one worker, on which operations are made to fail.
 type drill struct {

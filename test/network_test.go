@@ -18,6 +18,7 @@ import (
 
 // TestNetwork runs its parts one at a time on one server, which some of them restart.
 func TestNetwork(t *testing.T) {
+	t.Parallel()
 	n := newInternet(t)
 	t.Run("AllowList", n.testAllowList)
 	t.Run("DenyAll", n.testDenyAll)

@@ -28,6 +28,7 @@ type fragile struct{ *testbed.Server }
 func TestRecovery(t *testing.T) {
 	t.Parallel()
 	s := fragile{newServer(t, "--pool-size", "1")}
+	s.Program = testbed.Binary() // It starts a hundred times, which the race detector would make slow.
 	require.NoError(t, s.Start())
 	run := func(name string, test func(*testing.T)) {
 		t.Run(name, func(t *testing.T) {

@@ -77,12 +77,15 @@ func TestExportAndImport(t *testing.T) {
 	j.snapshot = j.source.snapshot(apiv1.KindRuntime)
 	j.archive = exported(t, j.home.Client, j.snapshot.ID)
 
-	for name, test := range map[string]func(*testing.T){
-		"processes": j.testProcesses, "disk": j.testDisk, "policy": j.testPolicy, "refusals": j.testRefusals,
-		"ingress": j.testIngress, "images": j.testImages, "killed": j.testKilled, "diff": j.testDiff, "cli": j.testCLI,
-	} {
-		t.Run(name, test)
-	}
+	t.Run("refusals", j.testRefusals) // first, while no image is waiting to be removed
+	t.Run("processes", j.testProcesses)
+	t.Run("disk", j.testDisk)
+	t.Run("policy", j.testPolicy)
+	t.Run("ingress", j.testIngress)
+	t.Run("images", j.testImages)
+	t.Run("killed", j.testKilled)
+	t.Run("diff", j.testDiff)
+	t.Run("cli", j.testCLI)
 	requireNoLeaks(t, j.home)
 	requireNoLeaks(t, j.abroad)
 }
@@ -194,7 +197,7 @@ func stored(t *testing.T, s *testbed.Server, api *client.Client) (names []string
 		require.NoError(t, err)
 		names = append(names, snapshot.ID)
 	}
-	return append(names, must(filepath.Glob(filepath.Join(s.DataDir, "images", "*", "*")))...)
+	return append(names, namesIn(s.DataDir, "images", "*", "*")...)
 }
 
 // craft returns an archive whose image has one file, and whose disk has one of that size.
