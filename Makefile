@@ -16,7 +16,7 @@ TEST_PACKAGES := gcc libc6-dev git busybox-static musl musl-tools tmux
 # uses sync.Map may be among these: the linker could pick its copy, and every sync.Map would seem to race.
 UNCHECKED := modernc.org/sqlite/lib modernc.org/libc/... github.com/klauspost/...
 RACE      := -race $(UNCHECKED:%=-gcflags='%=-race=false -dwarf=false')
-TEST      := go test -vet=off -count=1 -timeout 14m -exec '$(SUDO) env AMBERBOX_TEST_SERVER=amberbox-race RAPID_SEED=1' $(TESTFLAGS)
+TEST      := go test -vet=off -count=1 -timeout 30m -exec '$(SUDO) env AMBERBOX_TEST_SERVER=amberbox-race RAPID_SEED=1' $(TESTFLAGS)
 
 .PHONY: build server runtime run test test-tools test-system test-units race-server lint lint-go lint-js bench clean host-packages test-packages
 .DEFAULT_GOAL := build

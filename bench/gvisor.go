@@ -16,6 +16,9 @@ import (
 	"github.com/amberbox/amberbox/internal/testbed"
 )
 
+// baseUser is the id of the base image's user, and of its group.
+const baseUser = 1000
+
 // gvisor drives Amberbox's own runsc with nothing around it: an image
 // read-only, no cgroup, and the same state engine.
 type gvisor struct {
@@ -52,7 +55,7 @@ func (g *gvisor) bundle(netns string, argv ...string) string {
 	check(os.WriteFile(filepath.Join(dir, "config.json"), must(json.Marshal(specs.Spec{
 		Version: specs.Version,
 		Root:    &specs.Root{Path: cmp.Or(g.root, g.base.Root), Readonly: g.root == ""},
-		Process: &specs.Process{Args: argv, Env: g.base.Env, Cwd: "/"},
+		Process: &specs.Process{Args: argv, Env: append([]string{"HOME=" + g.base.WorkDir}, g.base.Env...), Cwd: "/", User: specs.User{UID: baseUser, GID: baseUser}},
 		Mounts:  []specs.Mount{{Destination: "/dev/shm", Type: "tmpfs"}},
 		Linux:   &specs.Linux{Namespaces: []specs.LinuxNamespace{{Type: specs.NetworkNamespace, Path: netns}}},
 	})), 0o600))

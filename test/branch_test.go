@@ -1,7 +1,6 @@
 package test
 
 import (
-	"flag"
 	"fmt"
 	"net/http"
 	"os"
@@ -90,8 +89,6 @@ func TestWhatAForkBringsBack(t *testing.T) {
 	booted.awaitBoots(2)
 }
 
-var forks = flag.Int("forks", 20, "how many copies the largest fork makes, up to 100")
-
 func TestForkIsAllOrNothing(t *testing.T) {
 	t.Parallel()
 	s := newServer(t)
@@ -120,8 +117,8 @@ func TestForkIsAllOrNothing(t *testing.T) {
 	requireNoLeaks(t, s)
 
 	source.sh(`pkill sleep; while pgrep sleep; do :; done`)
-	copies := must(s.Fork(t.Context(), source.ID, apiv1.Fork{Count: *forks}))
-	require.Len(t, copies, *forks)
+	copies := must(s.Fork(t.Context(), source.ID, apiv1.Fork{Count: scaled(100)}))
+	require.Len(t, copies, scaled(100))
 	for _, sb := range copies {
 		require.Equal(t, sb.ID+"\n", box{&sb, t, s.Client}.sh("cat /run/amberbox/id"))
 	}

@@ -29,7 +29,11 @@ func e2bVariables(t *testing.T, c customer) []string {
 func TestE2BSDK(t *testing.T) {
 	t.Parallel()
 	n := newInternet(t)
-	for _, sdk := range []string{"e2b", "e2b-oldest"} {
+	sdks := []string{"e2b", "e2b-oldest"}
+	if testing.Short() {
+		sdks = sdks[:1]
+	}
+	for _, sdk := range sdks {
 		t.Run(sdk, func(t *testing.T) {
 			t.Parallel()
 			c := newCustomer(t, n.Server, "")

@@ -44,7 +44,7 @@ func residentMiB(t testing.TB, pid int) int {
 func TestFilesOfAnySizeRoundTrip(t *testing.T) {
 	b, ctx := newBox(t), t.Context()
 	before := residentMiB(t, shared(t).PID())
-	for _, size := range []int64{0, 20_000, 64 << 20, 1 << 30} {
+	for _, size := range []int64{0, 20_000, 64 << 20, int64(scaled(1 << 30))} {
 		sent, received := md5.New(), md5.New()
 		file, err := b.api.Upload(ctx, b.ID, "blob", io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), size), sent), 0)
 		require.NoError(t, err)

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"flag"
+	"math"
 	random "math/rand/v2"
 	"os"
 	"slices"
@@ -19,7 +20,7 @@ import (
 	"github.com/amberbox/amberbox/internal/testbed"
 )
 
-var randomKills = flag.Int("random-kills", 1, "how often each operation is killed at a random moment")
+var randomKills = flag.Int("random-kills", 2, "how often each operation is killed at a random moment")
 
 // drill is a server with one worker, on which operations are made to fail.
 type drill struct {
@@ -177,10 +178,15 @@ func (d *drill) run(a attempt, mishap func(send func() error) (costly bool, _ er
 	require.Len(d.t, alive, 1, "only the worker")
 }
 
-// atEachPoint springs the trap at each point of each operation in turn.
+// atEachPoint springs the trap at each point of each operation in turn. With
+// -short it takes one early point of each.
 func (d *drill) atEachPoint(mishap func(a attempt, send func() error) (costly bool, _ error)) {
-	for _, op := range drills {
-		for skip, sprang := 0, true; sprang; skip++ {
+	for i, op := range drills {
+		first, last := 0, math.MaxInt
+		if testing.Short() {
+			first, last = i%4, i%4
+		}
+		for skip, sprang := first, true; sprang && skip <= last; skip++ {
 			a := op.prepare(d)
 			requireNoLeaks(d.t, d.Server) // so that no earlier work is trapped
 			trapOf(d.Server).set(d.t, skip)
@@ -310,7 +316,7 @@ func (s fragile) testKillAtEachStep(t *testing.T) {
 
 func (s fragile) testKillAtRandomMoments(t *testing.T) {
 	d, moments := newDrill(t, s.Server), random.New(random.NewPCG(1, 2))
-	for _, op := range drills {
+	for _, op := range drills[:scaled(len(drills))] {
 		var took time.Duration
 		d.run(op.prepare(d), func(send func() error) (bool, error) {
 			defer func(began time.Time) { took = time.Since(began) }(time.Now())

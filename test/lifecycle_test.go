@@ -164,7 +164,7 @@ func TestFiftySandboxesWakeAtOnce(t *testing.T) {
 	api := shared(t).Client
 	source := newBox(t)
 	source.sh("echo kept >/dev/shm/memory")
-	copies, err := api.Fork(t.Context(), source.ID, apiv1.Fork{Count: 50})
+	copies, err := api.Fork(t.Context(), source.ID, apiv1.Fork{Count: scaled(50)})
 	require.NoError(t, err)
 	all := func(do func(id string)) {
 		var wg sync.WaitGroup

@@ -60,6 +60,9 @@ func newServer(t testing.TB, flags ...string) *testbed.Server {
 	t.Helper()
 	s, err := testbed.NewServer(append(testFlags[:len(testFlags):len(testFlags)], flags...)...)
 	require.NoError(t, err)
+	if testing.Short() { // Only the shared server then has the race detector.
+		s.Program = testbed.Binary()
+	}
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log("end of the server's log:\n" + s.LogEnd())
@@ -67,6 +70,14 @@ func newServer(t testing.TB, flags ...string) *testbed.Server {
 		require.NoError(t, s.Close())
 	})
 	return s
+}
+
+// scaled returns a count or a size, which -short makes a fifth.
+func scaled(n int) int {
+	if testing.Short() {
+		return n / 5
+	}
+	return n
 }
 
 // box is a sandbox that is deleted when its test ends.

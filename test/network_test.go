@@ -392,7 +392,7 @@ func (n internet) testFiftyRestores(t *testing.T) {
 	s, b := n.besiege(t, (*siege).beaconOnly)
 	const process = "pgrep -fx 'python3 dialer.py .*'"
 	pid := b.sh(process)
-	for range 50 {
+	for range scaled(50) {
 		snapshot := b.snapshot(apiv1.KindRuntime)
 		b.discard()
 		b = b.restore(snapshot, apiv1.Overrides{})

@@ -232,7 +232,7 @@ func (s fragile) testUpgrade(t *testing.T) {
 		require.NoError(t, s.Start())
 	}
 
-	upgraded := filepath.Join(t.TempDir(), "runtime")
+	upgraded := filepath.Join(filepath.Dir(s.DataDir), "upgraded") // The later tests run on it too.
 	require.NoError(t, os.CopyFS(upgraded, os.DirFS(filepath.Join(s.DataDir, "runtimes", old[0]))))
 	guest, err := os.ReadFile(filepath.Join(upgraded, "guest"))
 	require.NoError(t, err)

@@ -88,6 +88,7 @@ func TestSandboxesAreListedNewestFirst(t *testing.T) {
 // With the image and the disk on one btrfs filesystem, gVisor takes files of
 // the two for each other once their inode numbers meet.
 func TestNewFilesAndImageFilesKeepTheirContents(t *testing.T) {
+	count := fmt.Sprint(scaled(15_000))
 	b := newBox(t)
 	const digestOfImage = `find /usr/bin /usr/lib/python3* /etc/apt -type f | sort | xargs cat | sha256sum`
 	want := newBox(t).sh(digestOfImage)
@@ -95,19 +96,19 @@ func TestNewFilesAndImageFilesKeepTheirContents(t *testing.T) {
 import os
 os.mkdir("many")
 kept = []
-for i in range(15000):
+for i in range(` + count + `):
     with open(f"many/{i}", "w") as f:
         f.write(f"file {i}")
     if i % 10 == 0:
         kept.append(open(f"many/{i}"))
-assert all(open(f"many/{i}").read() == f"file {i}" for i in range(15000))
+assert all(open(f"many/{i}").read() == f"file {i}" for i in range(` + count + `))
 inodes = [os.lstat(os.path.join(d, n)).st_ino for top in ("many", "/usr/lib/python3") for d, _, names in os.walk(top) for n in names]
 assert len(set(inodes)) == len(inodes) and max(inodes) < 2**53
 EOF`)
 	assert.Equal(t, want, b.sh(digestOfImage))
 	copied := b.restore(b.snapshot(apiv1.KindFilesystem), apiv1.Overrides{})
 	assert.Equal(t, want, copied.sh(digestOfImage))
-	copied.sh(`python3 -c 'assert all(open(f"many/{i}").read() == f"file {i}" for i in range(15000))'`)
+	copied.sh(`python3 -c 'assert all(open(f"many/{i}").read() == f"file {i}" for i in range(` + count + `))'`)
 }
 
 func TestBadRequestsLeaveNothingBehind(t *testing.T) {

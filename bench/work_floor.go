@@ -1,0 +1,32 @@
+package main
+
+import "strconv"
+
+// These show what gVisor alone takes, which Amberbox cannot go below.
+
+const spawnScript = `
+import os, sys, time
+for _ in range(int(sys.argv[1])):
+    start = time.perf_counter()
+    os.waitpid(os.posix_spawn("/usr/bin/true", ["true"], os.environ), 0)
+    print(time.perf_counter() - start)`
+
+func bareSpawn(r *rig) samples {
+	g := r.gvisor()
+	id := g.start(g.bundle("", "sleep", "infinity"), "run")
+	defer g.remove(id)
+	return parseSamples(g.run(id, "python3", "-c", spawnScript, strconv.Itoa(r.scale(200))))
+}
+
+func bareBoot(r *rig) samples {
+	g := r.gvisor()
+	bundle := g.bundle("", "sleep", "infinity")
+	return repeat(r.scale(20), func() float64 {
+		var id string
+		defer func() { g.remove(id) }()
+		return timed(func() {
+			id = g.start(bundle, "run")
+			command(g, id)
+		})
+	})
+}
