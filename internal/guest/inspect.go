@@ -99,13 +99,11 @@ func (f fileCall) sendInfo(path string) error {
 	return f.SendJSON(wire.Message, newInspector().describe(path, info))
 }
 
-func (f fileCall) inspect() (err error) {
+func (f fileCall) inspect() error {
 	if f.Depth == 0 {
-		err = f.sendInfo(f.path)
-	} else {
-		err = f.inspectFolder()
+		return f.sendInfo(f.path)
 	}
-	if err != nil {
+	if err := f.inspectFolder(); err != nil {
 		return err
 	}
 	return f.SendEnd()

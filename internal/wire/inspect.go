@@ -5,7 +5,7 @@ import "github.com/amberbox/amberbox/apiv1"
 // The calls that tell more of processes and files than /v1 does.
 const (
 	OpProcesses Op = "processes" // replies a series of Process, oldest first
-	OpInspect   Op = "inspect"   // replies a series of Info: the path's, or with a Depth those below it
+	OpInspect   Op = "inspect"   // replies the path's Info, or with a Depth a series of those below it
 	OpMakeDir   Op = "make_dir"  // replies an Info
 	OpMove      Op = "move"      // replies the Info of the Destination
 )
