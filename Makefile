@@ -6,11 +6,14 @@ RUNTIME     := bin/amberbox-runtime
 BASE_IMAGE  := .cache/base.tar
 TOOLS_IMAGE := .cache/tools.tar
 LINTER      := .cache/golangci-lint-v2.15.0
+SERVICES    := .cache/services
 NODE_TOOLS  := node_modules/.package-lock.json
 SUDO        := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=PATH)
 
 HOST_PACKAGES := btrfs-progs mmdebstrap debian-archive-keyring
 TEST_PACKAGES := gcc libc6-dev git busybox-static musl musl-tools tmux
+# From conda-forge, for the tests of the cluster and of its chart. SeaweedFS 4.18 stalls writes for its first 15 seconds.
+SERVICE_PACKAGES := postgresql=18.6 seaweedfs=4.09 kubernetes-helm=4.2.0 kubernetes-server=1.34.3 etcd=3.4.16
 
 # The detector would slow SQLite and compression tenfold, and they are not ours to check. No package that
 # uses sync.Map may be among these: the linker could pick its copy, and every sync.Map would seem to race.
@@ -18,7 +21,7 @@ UNCHECKED := modernc.org/sqlite/lib modernc.org/libc/... github.com/klauspost/..
 RACE      := -race $(UNCHECKED:%=-gcflags='%=-race=false -dwarf=false')
 TEST      := go test -vet=off -count=1 -timeout 30m -exec '$(SUDO) env AMBERBOX_TEST_SERVER=amberbox-race RAPID_SEED=1' $(TESTFLAGS)
 
-.PHONY: build server runtime run test test-tools test-system test-units race-server lint lint-go lint-js bench clean host-packages test-packages
+.PHONY: build server runtime run test test-tools test-services test-system test-units race-server lint lint-go lint-js bench clean host-packages test-packages
 .DEFAULT_GOAL := build
 
 include $(wildcard sdk/*.mk internal/console/*.mk packaging/*.mk)
@@ -58,7 +61,10 @@ run: host-packages build
 race-server: test-packages
 	CGO_ENABLED=1 go build $(RACE) -o bin/amberbox-race ./cmd/amberbox
 
-test-tools: test-packages build race-server $(BASE_IMAGE) $(NODE_TOOLS)
+test-services:
+	@scripts/install-services $(SERVICES) $(SERVICE_PACKAGES)
+
+test-tools: test-packages test-services build race-server $(BASE_IMAGE) $(NODE_TOOLS)
 
 # The server comes first, since the other builds share its packages.
 test: server
@@ -84,7 +90,7 @@ lint-go: $(LINTER)
 lint-js: $(NODE_TOOLS)
 	npx eslint
 
-bench: host-packages build $(TOOLS_IMAGE) $(NODE_TOOLS)
+bench: host-packages test-services build $(TOOLS_IMAGE) $(NODE_TOOLS)
 	@scripts/install-packages docker.io
 	go build -o bin/bench ./bench
 	$(SUDO) bin/bench $(BENCHFLAGS)
