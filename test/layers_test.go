@@ -41,8 +41,11 @@ func TestImportsPointDown(t *testing.T) {
 	}
 	for _, top := range []string{"apiv1", "client", "internal"} {
 		require.NoError(t, filepath.WalkDir(filepath.Join(testbed.Root(), top), func(dir string, d fs.DirEntry, err error) error {
-			if err != nil || !d.IsDir() || strings.Contains(d.Name(), "test") {
+			if err != nil || !d.IsDir() {
 				return err
+			}
+			if strings.Contains(d.Name(), "test") {
+				return fs.SkipDir
 			}
 			pkg, _ := build.ImportDir(dir, 0) // a folder may hold no Go
 			if len(pkg.GoFiles) == 0 {
