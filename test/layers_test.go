@@ -25,7 +25,7 @@ var layers = [][]string{
 	{"preview"},
 	{"control"},
 	{"store", "node"},
-	{"machine", "pilot", "disk", "layer", "egress", "image", "agent", "guest", "template", "mcp"},
+	{"machine", "pilot", "disk", "layer", "depot", "egress", "image", "agent", "guest", "template", "mcp"},
 	{"link", "client"},
 	{"wire", "tunnel", "policy", "archive", "tree", "durable", "ids"},
 	{"fault"},

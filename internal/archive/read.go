@@ -23,11 +23,22 @@ import (
 type Reader struct {
 	Manifest Manifest
 
-	plain  *zstd.Decoder
-	sum    hash.Hash
-	in     io.Reader // plain, by way of the hashes
+	plain *zstd.Decoder
+	sum   hash.Hash
+	trees Decoder // of plain, by way of the hashes
+}
+
+// Decoder reads what an Encoder wrote.
+type Decoder struct {
+	in     io.Reader
 	buffer []byte
 }
+
+// NewDecoder returns a decoder of r, which is not compressed and has no checksum.
+func NewDecoder(r io.Reader) *Decoder { return &Decoder{in: r} }
+
+// Record reads a record into v.
+func (d *Decoder) Record(v any) error { return d.record(maxManifestBytes, v) }
 
 // NewReader reads a stream as far as its manifest. The caller closes the reader.
 func NewReader(stream io.Reader) (*Reader, error) {
@@ -44,8 +55,8 @@ func NewReader(stream io.Reader) (*Reader, error) {
 		return nil, err
 	}
 	r := &Reader{plain: plain, sum: sha256.New()}
-	r.in = io.TeeReader(plain, r.sum)
-	if err := r.record(maxManifestBytes, &r.Manifest); err != nil {
+	r.trees.in = io.TeeReader(plain, r.sum)
+	if err := r.trees.Record(&r.Manifest); err != nil {
 		r.Close()
 		return nil, err
 	}
@@ -55,7 +66,7 @@ func NewReader(stream io.Reader) (*Reader, error) {
 // Finish verifies the checksum, and that nothing follows it.
 func (r *Reader) Finish() error {
 	want := r.sum.Sum(nil)
-	got, err := r.next(uint32(len(want)))
+	got, err := r.trees.next(uint32(len(want)))
 	if err != nil {
 		return err
 	}
@@ -72,27 +83,27 @@ func (r *Reader) Finish() error {
 func (r *Reader) Close() { r.plain.Close() }
 
 // next returns n bytes, which last until the next call.
-func (r *Reader) next(n uint32) ([]byte, error) {
-	if int(n) > len(r.buffer) {
-		r.buffer = make([]byte, n)
+func (d *Decoder) next(n uint32) ([]byte, error) {
+	if int(n) > len(d.buffer) {
+		d.buffer = make([]byte, n)
 	}
-	_, err := io.ReadFull(r.in, r.buffer[:n])
-	return r.buffer[:n], damaged(err)
+	_, err := io.ReadFull(d.in, d.buffer[:n])
+	return d.buffer[:n], damaged(err)
 }
 
-func (r *Reader) header(v any) error { return damaged(binary.Read(r.in, binary.BigEndian, v)) }
+func (d *Decoder) header(v any) error { return damaged(binary.Read(d.in, binary.BigEndian, v)) }
 
 // record decodes JSON into v. An unknown field is an error, since it may be a
 // restriction that this server would not keep.
-func (r *Reader) record(limit uint32, v any) error {
+func (d *Decoder) record(limit uint32, v any) error {
 	var length uint32
-	if err := r.header(&length); err != nil {
+	if err := d.header(&length); err != nil {
 		return err
 	}
 	if length > limit {
 		return damaged(errors.New("a record is too long"))
 	}
-	data, err := r.next(length)
+	data, err := d.next(length)
 	if err != nil {
 		return err
 	}

@@ -39,18 +39,20 @@ func (discard) WriteAt(p []byte, _ int64) (int, error)               { return le
 
 // ReadTree passes the next tree to sink. Before each step it calls charge with
 // the bytes of disk that the step takes, and stops if that fails.
+func (d *Decoder) ReadTree(tree Tree, sink Sink, charge func(bytes int64) error) error {
+	return (&treeReader{Decoder: d, tree: tree, sink: sink, charge: charge}).read()
+}
+
+// ReadTree is a Decoder's, and checks the image against its fingerprint too.
 func (r *Reader) ReadTree(tree Tree, sink Sink, charge func(bytes int64) error) error {
-	t := treeReader{Reader: r, tree: tree, sink: sink, charge: charge}
 	if tree != ImageTree {
-		return t.read()
+		return r.trees.ReadTree(tree, sink, charge)
 	}
 	sum, err := newFingerprint(r.Manifest.Image.Config)
 	if err != nil {
 		return err
 	}
-	defer func(in io.Reader) { r.in = in }(r.in)
-	r.in = io.TeeReader(r.in, sum)
-	if err := t.read(); err != nil {
+	if err := NewDecoder(io.TeeReader(r.trees.in, sum)).ReadTree(tree, sink, charge); err != nil {
 		return err
 	}
 	if digest(sum) != r.Manifest.Image.Fingerprint {
@@ -60,7 +62,7 @@ func (r *Reader) ReadTree(tree Tree, sink Sink, charge func(bytes int64) error) 
 }
 
 type treeReader struct {
-	*Reader
+	*Decoder
 	tree   Tree
 	sink   Sink
 	charge func(int64) error

@@ -22,7 +22,7 @@ func Write(w io.Writer, m Manifest, trees func(*Encoder) error) error {
 	}
 	sum := sha256.New()
 	e := NewEncoder(io.MultiWriter(compressed, sum))
-	if err := e.record(m); err != nil {
+	if err := e.Record(m); err != nil {
 		return err
 	}
 	if err := trees(e); err != nil {
@@ -36,14 +36,30 @@ func Write(w io.Writer, m Manifest, trees func(*Encoder) error) error {
 
 // Encoder writes the entries of trees. It checks nothing.
 type Encoder struct {
-	w io.Writer
+	w   io.Writer
+	cut func()
+}
+
+// Blocks is a writer that stores only what it has not seen before.
+type Blocks interface {
+	io.Writer
+	// Cut parts bytes that change for different reasons.
+	Cut()
 }
 
 // NewEncoder returns an encoder that writes to w, uncompressed.
-func NewEncoder(w io.Writer) *Encoder { return &Encoder{w} }
+func NewEncoder(w io.Writer) *Encoder { return &Encoder{w: w, cut: func() {}} }
+
+// NewBlockEncoder returns an encoder that cuts between files, and around their content.
+func NewBlockEncoder(b Blocks) *Encoder { return &Encoder{w: b, cut: b.Cut} }
 
 // Entry writes an entry.
-func (e *Encoder) Entry(entry Entry) error { return e.record(entry) }
+func (e *Encoder) Entry(entry Entry) error {
+	if entry.Type != End && entry.Size == 0 { // the others are cut along with what follows
+		defer e.cut()
+	}
+	return e.Record(entry)
+}
 
 // piece is what precedes a piece of content.
 type piece struct {
@@ -54,21 +70,24 @@ type piece struct {
 // Piece writes content of the last File, beyond what is written of it already.
 // What no piece covers is a hole. An empty piece ends the file.
 func (e *Encoder) Piece(offset int64, data []byte) error {
-	return e.framed(piece{offset, uint32(len(data))}, data)
+	if err := binary.Write(e.w, binary.BigEndian, piece{offset, uint32(len(data))}); err != nil || len(data) == 0 {
+		return err
+	}
+	e.cut()
+	defer e.cut()
+	_, err := e.w.Write(data)
+	return err
 }
 
-func (e *Encoder) record(v any) error {
+// Record writes v as JSON.
+func (e *Encoder) Record(v any) error {
 	data, err := json.Marshal(v, json.Deterministic(true))
 	if err != nil {
 		return err
 	}
-	return e.framed(uint32(len(data)), data)
-}
-
-func (e *Encoder) framed(header any, data []byte) error {
-	if err := binary.Write(e.w, binary.BigEndian, header); err != nil {
+	if err := binary.Write(e.w, binary.BigEndian, uint32(len(data))); err != nil {
 		return err
 	}
-	_, err := e.w.Write(data)
+	_, err = e.w.Write(data)
 	return err
 }

@@ -17,10 +17,15 @@ import (
 // entryErrnos are the failures that an archive brings on itself.
 var entryErrnos = []unix.Errno{unix.E2BIG, unix.EFBIG, unix.EINVAL, unix.EMLINK, unix.ENAMETOOLONG, unix.EPERM, unix.ERANGE}
 
+// Trees is an archive.Reader or an archive.Decoder.
+type Trees interface {
+	ReadTree(tree archive.Tree, sink archive.Sink, charge func(bytes int64) error) error
+}
+
 // Unpack reads the next tree of r into dir, an empty folder that nobody else
 // touches, and passes charge on to ReadTree. It keeps temporary files in the
 // folder that holds dir. After an error, the caller removes dir.
-func Unpack(r *archive.Reader, tree archive.Tree, dir string, charge func(bytes int64) error) (err error) {
+func Unpack(r Trees, tree archive.Tree, dir string, charge func(bytes int64) error) (err error) {
 	var u unpacker
 	if u.top, err = openFolder(dir); err != nil {
 		return err

@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 
 	"github.com/amberbox/amberbox/internal/agent"
+	"github.com/amberbox/amberbox/internal/depot"
 	"github.com/amberbox/amberbox/internal/disk"
 	"github.com/amberbox/amberbox/internal/egress"
 	"github.com/amberbox/amberbox/internal/image"
@@ -31,6 +32,7 @@ type Config struct {
 	Disks    *disk.Pool
 	Images   *image.Store
 	Gateway  *egress.Gateway
+	Depot    *depot.Store // nil on a single host
 	Log      *slog.Logger
 
 	// PoolSize is how many booted sandboxes are kept ready; see Warm.
