@@ -13,11 +13,13 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
@@ -240,6 +242,79 @@ func TestFilesAsATree(t *testing.T) {
 		requireRefusal(t, err, http.StatusBadRequest, apiv1.ErrInvalidRequest)
 	}
 	b.sh("test ! -e outside")
+}
+
+func TestLargeTreesAgreeWithTheGuest(t *testing.T) {
+	t.Parallel()
+	b, ctx := create(t, shared(t).Client, apiv1.CreateSandbox{Size: "tiny"}), t.Context()
+	const files, count = 300, `find %s/ -type f -user user -size 1024c | wc -l`
+	packed := manyFiles(t, "top", files)
+	requireWhole := func(dir string) {
+		t.Helper()
+		require.Equal(t, fmt.Sprintln(files), b.sh(fmt.Sprintf(count, dir)), dir)
+		body, err := b.api.DownloadTar(ctx, b.ID, dir)
+		require.NoError(t, err)
+		local := t.TempDir()
+		require.NoError(t, errors.Join(tree.Unpack(body, local, tree.Options{}), body.Close()))
+		require.Len(t, must(filepath.Glob(local+"/top/*/*")), files, dir)
+	}
+	// begin returns once the guest has made a stage, and most of the tar is on its way.
+	begin := func(dir string) (rest *io.PipeWriter, upload *errgroup.Group) {
+		r, rest := io.Pipe()
+		upload = new(errgroup.Group)
+		upload.Go(func() error {
+			_, err := b.api.UploadTar(ctx, b.ID, dir, r)
+			return err
+		})
+		must(rest.Write(packed[:len(packed)-2000]))
+		b.awaitShell("test -d /.amberbox-stage-*")
+		return rest, upload
+	}
+	const noStage = "! test -e /.amberbox-stage-*"
+
+	b.sh("mkdir real; ln -s real link; mkdir -p merged/top/0; sudo install -o daemon /dev/null merged/top/0/0; touch merged/top/kept; sudo mkdir /.amberbox-stage-left")
+	events := b.watch("/home/user/real", true)
+	for _, dir := range []string{"link", "link", "/dev/shm/tree"} {
+		must(b.api.UploadTar(ctx, b.ID, dir, bytes.NewReader(packed)))
+		requireWhole(dir)
+	}
+	assert.Contains(t, events("create /home/user/real/top/1/100"), "create /home/user/real/top")
+	must(b.api.UploadTar(ctx, b.ID, "merged", bytes.NewReader(packed)))
+	require.Equal(t, "daemon 1024\nuser 0\n", b.sh("stat -c '%U %s' merged/top/0/0 merged/top/kept; "+noStage))
+
+	rest, upload := begin("seen")
+	require.Empty(t, b.sh("sudo find /.amberbox-stage-* -mindepth 1"))
+	restored := b.restore(b.snapshot(apiv1.KindRuntime), apiv1.Overrides{})
+	require.Empty(t, b.sh("sudo find /.amberbox-stage-* -mindepth 1"))
+	must(rest.Write(packed[len(packed)-2000:]))
+	require.NoError(t, errors.Join(rest.Close(), upload.Wait()))
+	requireWhole("seen")
+	restored.awaitShell(noStage)
+
+	rest, upload = begin("cut")
+	rest.CloseWithError(io.ErrUnexpectedEOF)
+	require.Error(t, upload.Wait())
+	b.awaitShell(noStage)
+
+	_, err := b.api.UploadTar(ctx, b.ID, "bad", io.MultiReader(bytes.NewReader(packed[:len(packed)-1024]), bytes.NewReader(manyFiles(t, "../outside", 1))))
+	require.Contains(t, requireRefusal(t, err, http.StatusBadRequest, apiv1.ErrInvalidRequest), "../outside/0/0")
+	requireWhole("bad")
+
+	var header bytes.Buffer
+	require.NoError(t, tar.NewWriter(&header).WriteHeader(&tar.Header{Name: "huge", Size: 1 << 30}))
+	_, err = b.api.UploadTar(ctx, b.ID, "full", io.MultiReader(&header, io.LimitReader(rand.NewChaCha8([32]byte{}), 200<<20)))
+	requireRefusal(t, err, http.StatusInsufficientStorage, apiv1.ErrDiskFull)
+	b.awaitShell(noStage + " && rmdir full && truncate -s 1G real/stalled")
+
+	stalled := must(b.api.DownloadTar(ctx, b.ID, "real"))
+	defer stalled.Close()
+	rest, upload = begin("stalled")
+	b.remove()
+	require.Equal(t, apiv1.Gone, b.get().Status, "a transfer does not hold its sandbox's disk")
+	_, err = io.Copy(io.Discard, stalled)
+	require.Error(t, err)
+	require.NoError(t, rest.Close())
+	require.Error(t, upload.Wait())
 }
 
 func TestFilesOnAFullDisk(t *testing.T) {

@@ -74,15 +74,24 @@ func (c *Client) do(ctx context.Context, req wire.Request, receive func(*call) e
 	if err != nil {
 		return err
 	}
-	if err = receive(call); err == nil && call.detach() {
+	if err = receive(call); err == nil {
+		c.release(call)
+		return nil
+	}
+	call.Close()
+	return call.explain(err)
+}
+
+// release ends a call whose whole reply has been read, and keeps its connection if none is kept.
+func (c *Client) release(call *call) {
+	if call.detach() {
 		select {
 		case c.idle <- call.link:
-			return nil
+			return
 		default:
 		}
 	}
 	call.Close()
-	return call.explain(err)
 }
 
 // sendBody returns the send of an upload that takes a body.
@@ -98,27 +107,29 @@ func sendBody(body io.Reader) func(*call) error {
 // upload is do for a call that has more to send. If that fails, as by reading a
 // body, the call is cancelled and that error is returned.
 func (c *Client) upload(ctx context.Context, req wire.Request, send, receive func(*call) error) error {
-	return c.do(ctx, req, func(call *call) error {
-		// The guest may refuse at any point, which must stop the sending.
-		var reply error
-		var receiving sync.WaitGroup
-		receiving.Go(func() {
-			if reply = receive(call); reply != nil {
-				call.socket.Close()
-			}
-		})
-		err := send(call)
-		if err == nil {
-			err = call.Flush()
+	return c.do(ctx, req, func(call *call) error { return call.exchange(send, receive) })
+}
+
+func (c *call) exchange(send, receive func(*call) error) error {
+	// The guest may refuse at any point, which must stop the sending.
+	var reply error
+	var receiving sync.WaitGroup
+	receiving.Go(func() {
+		if reply = receive(c); reply != nil {
+			c.socket.Close()
 		}
-		if err == nil || errors.Is(err, wire.ErrBroken) {
-			receiving.Wait()
-			return reply
-		}
-		call.socket.Close()
-		receiving.Wait()
-		return err
 	})
+	err := send(c)
+	if err == nil {
+		err = c.Flush()
+	}
+	if err == nil || errors.Is(err, wire.ErrBroken) {
+		receiving.Wait()
+		return reply
+	}
+	c.socket.Close()
+	receiving.Wait()
+	return err
 }
 
 // Close ends the call, and cancels it if it is not over.

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -70,10 +71,18 @@ func (c *Client) WriteTree(ctx context.Context, path string, archive io.Reader) 
 	if err := CheckPath(path); err != nil {
 		return folder, err
 	}
-	err = c.upload(ctx, wire.Request{Op: wire.OpUnpack, Path: path}, sendBody(archive), func(call *call) (err error) {
+	receive := func(call *call) (err error) {
 		folder, _, err = call.receiveFile()
 		return err
-	})
+	}
+	start, err := io.ReadAll(io.LimitReader(archive, shortcutTreeBytes))
+	switch whole := io.MultiReader(bytes.NewReader(start), archive); {
+	case err != nil:
+	case c.disk != nil && len(start) == shortcutTreeBytes:
+		err = c.unpackOnDisk(ctx, path, whole, receive)
+	default:
+		err = c.upload(ctx, wire.Request{Op: wire.OpUnpack, Path: path}, sendBody(whole), receive)
+	}
 	return folder, err
 }
 
@@ -97,7 +106,7 @@ func (c *Client) ReadFile(ctx context.Context, path string) (*Download, error) {
 // ReadTree opens a tar of a folder's contents, or of one file. The caller must
 // close the download.
 func (c *Client) ReadTree(ctx context.Context, path string) (*Download, error) {
-	return c.get(ctx, wire.Request{Op: wire.OpPack, Path: path})
+	return c.get(ctx, wire.Request{Op: wire.OpPack, Path: path, Direct: c.disk != nil})
 }
 
 func (d *Download) Read(p []byte) (int, error) {
@@ -150,7 +159,13 @@ func (c *Client) get(ctx context.Context, req wire.Request) (*Download, error) {
 		return nil, call.explain(err)
 	}
 	d := &Download{File: file, call: call, source: call, body: call.BodyReader()}
-	c.takeShortcut(d, diskPath)
+	switch {
+	case req.Op == wire.OpRead:
+		c.takeShortcut(d, diskPath)
+	case req.Direct && diskPath != "" && !c.packOnDisk(d, diskPath):
+		req.Direct = false
+		return c.get(ctx, req)
+	}
 	return d, nil
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/fault"
+	"github.com/amberbox/amberbox/internal/tree"
 	"github.com/amberbox/amberbox/internal/wire"
 )
 
@@ -19,11 +20,16 @@ import (
 // shortcutBytes is the size from which that pays.
 const shortcutBytes = 256 << 10
 
-// Disk opens a regular file of the sandbox at an offset, and returns its size.
-// It must not trust the path.
-type Disk func(path string, flag int, offset int64) (_ io.ReadWriteCloser, size int64, _ error)
+// Disk is the host's way to a sandbox's files. It must not trust a path.
+type Disk interface {
+	// OpenFile opens a regular file at an offset, and returns its size.
+	OpenFile(path string, flag int, offset int64) (_ io.ReadWriteCloser, size int64, _ error)
+	// OpenFolder opens a folder, which must be closed soon after Context has ended.
+	OpenFolder(path string) (tree.Confined, error)
+	Context() context.Context
+}
 
-// WithDisk returns a copy of c that moves large files by way of disk.
+// WithDisk returns a copy of c that moves large files and trees by way of disk.
 func (c *Client) WithDisk(disk Disk) *Client {
 	with := *c
 	with.disk = disk
@@ -35,7 +41,7 @@ func (c *Client) openOnDisk(path string, flag int, offset int64) (io.ReadWriteCl
 	if c.disk == nil || path == "" {
 		return nil, 0
 	}
-	f, size, err := c.disk(path, flag, offset)
+	f, size, err := c.disk.OpenFile(path, flag, offset)
 	if err != nil {
 		return nil, 0
 	}

@@ -3,7 +3,6 @@ package guest
 import (
 	"errors"
 	"fmt"
-	"syscall"
 
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/tree"
@@ -24,32 +23,8 @@ func invalid(format string, args ...any) error {
 }
 
 // failure is how the host is told of err.
-func failure(err error) wire.Failure {
-	f := wire.Failure{Type: errorType(err), Message: err.Error()}
-	if f.Type == apiv1.ErrDiskFull {
-		f.Message = wire.DiskFull + " (" + f.Message + ")"
-	}
+func failure(err error) *wire.Failure {
+	f := wire.FailureOf(err, errors.Is(err, tree.ErrInvalid))
 	f.Message = f.Message[:min(len(f.Message), maxMessage)]
 	return f
-}
-
-func errorType(err error) string {
-	if f, ok := errors.AsType[*wire.Failure](err); ok {
-		return f.Type
-	}
-	if errors.Is(err, tree.ErrInvalid) {
-		return apiv1.ErrInvalidRequest
-	}
-	switch errno, _ := errors.AsType[syscall.Errno](err); errno {
-	case syscall.ENOENT:
-		return apiv1.ErrNotFound
-	case syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG:
-		return apiv1.ErrDiskFull
-	case syscall.EMFILE, syscall.ENFILE:
-		return apiv1.ErrLimitExceeded
-	case syscall.EISDIR, syscall.ENOTDIR, syscall.EEXIST, syscall.ENOTEMPTY, syscall.ELOOP, syscall.ENAMETOOLONG,
-		syscall.EINVAL, syscall.EROFS, syscall.EPERM, syscall.EACCES, syscall.EBUSY, syscall.EXDEV:
-		return apiv1.ErrInvalidRequest
-	}
-	return apiv1.ErrRuntime
 }

@@ -90,7 +90,7 @@ func (f fileCall) openFolder() (*os.Root, fs.FileInfo, error) {
 }
 
 // walk is tree.Walk, up to the most entries that a listing may have.
-func (f fileCall) walk(root *os.Root, visit tree.Visitor) error {
+func (f fileCall) walk(root *os.Root, visit tree.Visitor[*os.Root]) error {
 	count := 0
 	return tree.Walk(root, func(dir *os.Root, name string, info fs.FileInfo) error {
 		if count++; count > wire.MaxEntries {
@@ -172,23 +172,6 @@ func (f fileCall) read() error {
 	}
 	if _, err := wire.Copy(f.BodyWriter(), content); err != nil {
 		return err
-	}
-	return f.SendEnd()
-}
-
-func (f fileCall) pack() error {
-	info, err := os.Stat(f.path)
-	if err == nil && !info.IsDir() {
-		err = checkRegular(f.path, info)
-	}
-	if err != nil {
-		return err
-	}
-	if err := f.SendJSON(wire.Message, f.file(info)); err != nil {
-		return err
-	}
-	if err := tree.Pack(f.BodyWriter(), f.path); err != nil {
-		return fmt.Errorf("pack %s: %w", f.path, err)
 	}
 	return f.SendEnd()
 }
@@ -284,21 +267,6 @@ func replaceFile(path string, owner *tree.Owner, attrs tree.Attrs, fill func(*os
 	}
 	defer dir.Close()
 	return tree.WriteFile(dir, filepath.Base(path), attrs, fill)
-}
-
-func (f fileCall) unpack() error {
-	if info, err := os.Stat(f.path); err == nil && !info.IsDir() {
-		return invalid("%s is not a folder, so a tar cannot be unpacked into it", f.path)
-	}
-	body := f.BodyReader()
-	if err := tree.Unpack(body, f.path, tree.Options{Owner: &f.user.Owner, Setuid: true}); err != nil {
-		return err
-	}
-	// Padding may follow the end of an archive.
-	if _, err := io.Copy(io.Discard, body); err != nil {
-		return err
-	}
-	return f.describe(os.Stat)
 }
 
 func (f fileCall) remove() error {

@@ -8,6 +8,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/amberbox/amberbox/internal/tree"
 )
 
 // OpenFile opens a regular file on the machine's disk at an offset, by a path
@@ -39,6 +41,16 @@ func (m *Machine) OpenFile(path string, flag int, offset int64) (io.ReadWriteClo
 		return nil, 0, errors.Join(err, f.Close())
 	}
 	return file{f, context.AfterFunc(m.ctx, func() { _ = f.Close() })}, st.Size, nil
+}
+
+// OpenFolder is OpenFile for a folder. The caller must close it when the machine's context ends.
+func (m *Machine) OpenFolder(path string) (tree.Confined, error) {
+	root, err := tree.Confine(m.path(rootDir))
+	if err != nil {
+		return root, err
+	}
+	defer root.Close()
+	return root.OpenRoot("." + path)
 }
 
 type file struct {

@@ -24,6 +24,14 @@ func TestOpenFileStaysOnTheDisk(t *testing.T) {
 		assert.Error(t, err, path)
 	}
 
+	for _, path := range []string{"/up", "/within", "/within/.", "/..", "/folder/../..", "/fifo", "/folder/file"} {
+		_, err := m.OpenFolder(path)
+		assert.Error(t, err, path)
+	}
+	folder, err := m.OpenFolder("/folder")
+	require.NoError(t, err)
+	require.NoError(t, folder.Close())
+
 	f, size, err := m.OpenFile("/folder/file", os.O_RDONLY, 3)
 	require.NoError(t, err)
 	defer f.Close()

@@ -236,7 +236,7 @@ func (n *Node) connect(in *instance, digest string) error {
 		return err
 	}
 	dial := func(ctx context.Context) (net.Conn, error) { return in.Dial(ctx, wire.Port) }
-	in.guest = agent.New(dial, in.Token, agent.Defaults{User: img.User, WorkDir: img.WorkDir, Env: img.Env}).WithDisk(in.OpenFile)
+	in.guest = agent.New(dial, in.Token, agent.Defaults{User: img.User, WorkDir: img.WorkDir, Env: img.Env}).WithDisk(in.Machine)
 	return nil
 }
 

@@ -44,8 +44,15 @@ func replace(dir *os.Root, name string, build func(temp string) error) error {
 	return err
 }
 
+// files is the part of os.Root that makes files.
+type files interface {
+	OpenFile(name string, flag int, perm fs.FileMode) (*os.File, error)
+	Chtimes(name string, accessed, modified time.Time) error
+	Remove(name string) error
+}
+
 // create makes a file that must not exist yet, and leaves none if it fails.
-func create(dir *os.Root, name string, attrs Attrs, write func(*os.File) error) error {
+func create(dir files, name string, attrs Attrs, write func(*os.File) error) error {
 	f, err := dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL|neverWait, 0o600)
 	if err != nil {
 		return err

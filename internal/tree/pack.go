@@ -19,6 +19,9 @@ import (
 // bufferSize is large because system calls are dear in a sandbox.
 const bufferSize = 512 << 10
 
+// maxSeenBytes bounds the memory for hard links. Past it, further names are packed as copies.
+const maxSeenBytes = 32 << 20
+
 // MaxDepth is how deeply folders may nest.
 const MaxDepth = 256
 
@@ -33,17 +36,38 @@ func Pack(w io.Writer, path string) error {
 	if err != nil {
 		return err
 	}
-	out := bufio.NewWriterSize(w, bufferSize)
-	p := packer{tar: tar.NewWriter(out), seen: map[fileID]string{}, buf: make([]byte, bufferSize)}
-	switch {
-	case info.IsDir():
-		err = p.tree(path, info)
-	case info.Mode().IsRegular():
-		err = p.file(os.OpenFile, path, filepath.Base(path))
-	default:
-		err = fmt.Errorf("%w: %s is neither a file nor a folder", ErrInvalid, path)
+	if info.Mode().IsRegular() {
+		return pack(w, func(p *packer[*os.Root]) error { return p.file(os.OpenFile, path, filepath.Base(path)) })
 	}
+	if !info.IsDir() {
+		return fmt.Errorf("%w: %s is neither a file nor a folder", ErrInvalid, path)
+	}
+	root, err := os.OpenRoot(path)
 	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return PackFolder(w, root)
+}
+
+// PackFolder is Pack for a folder that is open.
+func PackFolder[F Folder[F]](w io.Writer, root F) error {
+	info, err := root.Lstat(".")
+	if err != nil {
+		return err
+	}
+	return pack(w, func(p *packer[F]) error {
+		if err := p.tar.WriteHeader(header(tar.TypeDir, "./", info)); err != nil {
+			return err
+		}
+		return Walk(root, p.entry)
+	})
+}
+
+func pack[F Folder[F]](w io.Writer, fill func(*packer[F]) error) error {
+	out := bufio.NewWriterSize(w, bufferSize)
+	p := packer[F]{tar: tar.NewWriter(out), seen: map[fileID]string{}, buf: make([]byte, bufferSize)}
+	if err := fill(&p); err != nil {
 		return err
 	}
 	if err := p.tar.Close(); err != nil {
@@ -52,25 +76,14 @@ func Pack(w io.Writer, path string) error {
 	return out.Flush()
 }
 
-type packer struct {
-	tar  *tar.Writer
-	seen map[fileID]string // the first name of each file that has several
-	buf  []byte
+type packer[F Folder[F]] struct {
+	tar       *tar.Writer
+	seen      map[fileID]string // the first name of each file that has several
+	seenBytes int
+	buf       []byte
 }
 
-func (p *packer) tree(path string, info fs.FileInfo) error {
-	root, err := os.OpenRoot(path)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	if err := p.tar.WriteHeader(header(tar.TypeDir, "./", info)); err != nil {
-		return err
-	}
-	return Walk(root, p.entry)
-}
-
-func (p *packer) entry(dir *os.Root, name string, info fs.FileInfo) error {
+func (p *packer[F]) entry(dir F, name string, info fs.FileInfo) error {
 	switch info.Mode().Type() {
 	case fs.ModeDir:
 		return p.tar.WriteHeader(header(tar.TypeDir, name+"/", info))
@@ -88,7 +101,7 @@ func (p *packer) entry(dir *os.Root, name string, info fs.FileInfo) error {
 	return nil
 }
 
-func (p *packer) file(open func(string, int, fs.FileMode) (*os.File, error), path, name string) error {
+func (p *packer[F]) file(open func(string, int, fs.FileMode) (*os.File, error), path, name string) error {
 	f, err := open(path, os.O_RDONLY|neverWait, 0)
 	if err != nil {
 		return err
@@ -104,7 +117,10 @@ func (p *packer) file(open func(string, int, fs.FileMode) (*os.File, error), pat
 			h.Typeflag = tar.TypeLink
 			return p.tar.WriteHeader(h)
 		}
-		p.seen[id] = name
+		const overhead = 48
+		if p.seenBytes += len(name) + overhead; p.seenBytes <= maxSeenBytes {
+			p.seen[id] = name
+		}
 	}
 	h.Size = info.Size()
 	if err := p.tar.WriteHeader(h); err != nil {

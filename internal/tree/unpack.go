@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -18,6 +19,8 @@ import (
 
 // MaxFolders is how many folders one archive may make.
 const MaxFolders = 1_000_000
+
+var errTooManyFolders = fmt.Errorf("%w: more than %d folders", ErrInvalid, MaxFolders)
 
 // Options adjust Unpack. The zero value suits an archive that is not trusted.
 type Options struct {
@@ -34,20 +37,33 @@ type Options struct {
 // entries before it stay. Folders that were there keep their mode. A name that
 // leads outside dir, a device and a FIFO are errors.
 func Unpack(r io.Reader, dir string, opts Options) error {
+	u, err := NewUnpacker(dir, opts)
+	if err != nil {
+		return err
+	}
+	defer u.Close()
+	return u.Unpack(r)
+}
+
+// NewUnpacker returns an Unpacker of one archive into dir, which it makes if need be.
+func NewUnpacker(dir string, opts Options) (*Unpacker, error) {
 	made, err := MkdirAll(filepath.Clean(dir), opts.Owner)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	u := unpacker{
-		Options: opts, root: root, tar: tar.NewReader(bufio.NewReaderSize(r, bufferSize)),
-		made: map[string]bool{".": made}, buf: make([]byte, bufferSize),
-	}
-	defer u.leave()
+	return &Unpacker{Options: opts, root: root, made: map[string]bool{".": made}, folders: map[string]Attrs{}}, err
+}
+
+// Close releases the folder.
+func (u *Unpacker) Close() error {
+	u.leave()
+	return u.root.Close()
+}
+
+// Unpack is the function of that name.
+func (u *Unpacker) Unpack(r io.Reader) error {
+	u.tar, u.buf = tar.NewReader(bufio.NewReaderSize(r, bufferSize)), make([]byte, bufferSize)
 	for {
 		h, err := u.tar.Next()
 		if errors.Is(err, io.EOF) {
@@ -57,9 +73,13 @@ func Unpack(r io.Reader, dir string, opts Options) error {
 			return archiveError(err)
 		}
 		if err := u.entry(h); err != nil {
-			return fmt.Errorf("unpack %.200q: %w", h.Name, archiveError(err))
+			return entryError(h.Name, err)
 		}
 	}
+}
+
+func entryError(name string, err error) error {
+	return fmt.Errorf("unpack %.200q: %w", name, archiveError(err))
 }
 
 // archiveError marks the errors that the archive is to blame for.
@@ -76,36 +96,28 @@ func archiveError(err error) error {
 	return err
 }
 
-type unpacker struct {
+// An Unpacker fills one folder.
+type Unpacker struct {
 	Options
 	root *os.Root
 	tar  *tar.Reader
 	buf  []byte
 
-	made    map[string]bool // the folders that were not there before
-	folders []folder        // those of them that the archive describes
+	made    map[string]bool  // the folders that were not there before
+	folders map[string]Attrs // those of them that the archive describes
 
 	// The folder of the last entry stays open, as the next is mostly in it too.
 	dir     *os.Root
 	dirName string
 }
 
-type folder struct {
-	name string
-	Attrs
-}
-
-func (u *unpacker) entry(h *tar.Header) error {
+func (u *Unpacker) entry(h *tar.Header) error {
 	if h.Typeflag == tar.TypeXGlobalHeader {
 		return nil
 	}
-	name, err := localName(h.Name)
+	name, attrs, err := readHeader(h, u.Options)
 	if err != nil {
 		return err
-	}
-	attrs := Attrs{Mode: FileMode(uint32(h.Mode)), Owner: u.Owner, ModTime: h.ModTime}
-	if !u.Setuid {
-		attrs.Mode &^= fs.ModeSetuid | fs.ModeSetgid
 	}
 	if h.Typeflag == tar.TypeDir {
 		return u.folder(name, attrs)
@@ -114,14 +126,26 @@ func (u *unpacker) entry(h *tar.Header) error {
 		return err
 	}
 	switch base := filepath.Base(name); h.Typeflag {
-	case tar.TypeReg, tar.TypeGNUSparse:
-		return u.file(base, attrs)
 	case tar.TypeSymlink:
 		return u.symlink(base, h.Linkname)
 	case tar.TypeLink:
 		return u.link(name, h.Linkname)
+	default:
+		return u.file(base, attrs)
 	}
-	return fmt.Errorf("%w: only files, folders and links can be unpacked", ErrInvalid)
+}
+
+// readHeader returns where an entry goes and what it gets, if it can be unpacked.
+func readHeader(h *tar.Header, opts Options) (name string, attrs Attrs, err error) {
+	if !slices.Contains([]byte{tar.TypeReg, tar.TypeGNUSparse, tar.TypeDir, tar.TypeSymlink, tar.TypeLink}, h.Typeflag) {
+		return "", attrs, fmt.Errorf("%w: only files, folders and links can be unpacked", ErrInvalid)
+	}
+	attrs = Attrs{Mode: FileMode(uint32(h.Mode)), Owner: opts.Owner, ModTime: h.ModTime}
+	if !opts.Setuid {
+		attrs.Mode &^= fs.ModeSetuid | fs.ModeSetgid
+	}
+	name, err = localName(h.Name)
+	return name, attrs, err
 }
 
 // localName returns an archive's name for a file as a path within the folder.
@@ -130,16 +154,18 @@ func localName(name string) (string, error) {
 	if !filepath.IsLocal(local) {
 		return "", fmt.Errorf("%w: a name leads outside the folder", ErrInvalid)
 	}
-	if strings.Count(local, string(filepath.Separator)) > MaxDepth {
+	if depth(local) > MaxDepth {
 		return "", fmt.Errorf("%w: folders nest more than %d deep", ErrInvalid, MaxDepth)
 	}
 	return local, nil
 }
 
-// Mkdir and Lchown make the unpacker the folders of mkdirAll.
-func (u *unpacker) Mkdir(name string, perm fs.FileMode) error {
+// noting is an Unpacker as the folders of mkdirAll.
+type noting struct{ *Unpacker }
+
+func (u noting) Mkdir(name string, perm fs.FileMode) error {
 	if len(u.made) > MaxFolders {
-		return fmt.Errorf("%w: more than %d folders", ErrInvalid, MaxFolders)
+		return errTooManyFolders
 	}
 	err := u.root.Mkdir(name, perm)
 	if err == nil {
@@ -148,16 +174,16 @@ func (u *unpacker) Mkdir(name string, perm fs.FileMode) error {
 	return err
 }
 
-func (u *unpacker) Lchown(name string, uid, gid int) error { return u.root.Lchown(name, uid, gid) }
+func (u noting) Lchown(name string, uid, gid int) error { return u.root.Lchown(name, uid, gid) }
 
 // enter opens the folder name as u.dir, and makes it if need be.
-func (u *unpacker) enter(name string) (err error) {
+func (u *Unpacker) enter(name string) (err error) {
 	if u.dir != nil && u.dirName == name {
 		return nil
 	}
 	u.leave()
 	if !u.made[name] {
-		if _, err := mkdirAll(u, name, u.Owner); err != nil {
+		if _, err := mkdirAll(noting{u}, name, u.Owner); err != nil {
 			return err
 		}
 	}
@@ -166,35 +192,44 @@ func (u *unpacker) enter(name string) (err error) {
 	return err
 }
 
-func (u *unpacker) leave() {
+func (u *Unpacker) leave() {
 	if u.dir != nil {
 		u.dir.Close()
 		u.dir = nil
 	}
 }
 
-func (u *unpacker) folder(name string, attrs Attrs) error {
+func (u *Unpacker) folder(name string, attrs Attrs) error {
 	if err := u.enter(name); err != nil {
 		return err
 	}
-	if u.made[name] && len(u.folders) <= MaxFolders {
-		u.folders = append(u.folders, folder{name, attrs})
+	if u.made[name] {
+		u.folders[name] = attrs
 	}
 	return nil
 }
 
 // finishFolders sets what had to wait: filling a folder changes its time, and
 // its mode may forbid filling it.
-func (u *unpacker) finishFolders() error {
-	for _, f := range slices.Backward(u.folders) {
-		if err := errors.Join(u.root.Chtimes(f.name, time.Time{}, f.ModTime), u.root.Chmod(f.name, f.Mode)); err != nil {
+func (u *Unpacker) finishFolders() error {
+	// Each folder comes after those in it.
+	for _, name := range slices.SortedFunc(maps.Keys(u.folders), func(a, b string) int { return depth(b) - depth(a) }) {
+		f := u.folders[name]
+		if err := errors.Join(u.root.Chtimes(name, time.Time{}, f.ModTime), u.root.Chmod(name, f.Mode)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (u *unpacker) file(name string, attrs Attrs) error {
+func depth(name string) int {
+	if name == "." {
+		return -1
+	}
+	return strings.Count(name, string(filepath.Separator))
+}
+
+func (u *Unpacker) file(name string, attrs Attrs) error {
 	write := func(w *os.File) error {
 		_, err := io.CopyBuffer(struct{ io.Writer }{w}, u.tar, u.buf)
 		return err
@@ -213,7 +248,7 @@ func (u *unpacker) file(name string, attrs Attrs) error {
 	return WriteFile(u.dir, name, attrs, write)
 }
 
-func (u *unpacker) symlink(name, target string) error {
+func (u *Unpacker) symlink(name, target string) error {
 	return replace(u.dir, name, func(temp string) error {
 		if err := u.dir.Symlink(filepath.FromSlash(target), temp); err != nil || u.Owner == nil {
 			return err
@@ -222,7 +257,7 @@ func (u *unpacker) symlink(name, target string) error {
 	})
 }
 
-func (u *unpacker) link(name, target string) error {
+func (u *Unpacker) link(name, target string) error {
 	target, err := localName(target)
 	if err != nil {
 		return err

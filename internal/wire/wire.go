@@ -70,6 +70,21 @@ const (
 // the host has put on the disk itself. It replies at once with the DiskPath of
 // its draft, and at the end with an apiv1.File.
 
+// A Direct OpPack of a folder that the host can read replies only a File, with its DiskPath.
+//
+// A Direct OpUnpack replies a Stage. If that has no path, the call goes on as any
+// other. Else the host makes that folder, fills it and sends a tree.Batch; the
+// guest replies to each with the next Stage, or to the last with an apiv1.File.
+
+// Stage says where the host is to unpack a part of a tree, and for whom.
+type Stage struct {
+	DiskPath string `json:"disk_path,omitzero"`
+	// Destination is the DiskPath of the folder that the tree is for.
+	Destination string `json:"destination,omitzero"`
+	UID         uint32 `json:"uid"`
+	GID         uint32 `json:"gid"`
+}
+
 // File describes a file that is being read.
 type File struct {
 	apiv1.File
@@ -106,6 +121,8 @@ type Request struct {
 	Recursive   bool    `json:"recursive,omitzero"`
 	Depth       int     `json:"depth,omitzero"`
 	Destination string  `json:"destination,omitzero"`
+	// Direct offers that the host reads or writes a tree on the disk itself.
+	Direct bool `json:"direct,omitzero"`
 	// Attributes are the extended attributes of a file that is written.
 	Attributes map[string]string `json:"attributes,omitzero"`
 }
