@@ -184,7 +184,7 @@ func TestHostileTrees(t *testing.T) {
 		"slash":               {steps: []step{symlink, named(FIFO, "d/x")}, why: "not the name"},
 		"folder over symlink": {steps: []step{symlink, named(Folder, "d"), end}, why: "repeated"},
 		"device":              {steps: []step{named("char", "null")}, why: "unknown type"},
-		"link to nothing":     {steps: []step{Entry{Type: Link, Name: []byte("l"), Inode: 1}}, why: "link to nothing"},
+		"link to nothing":     {steps: []step{Entry{Type: Link, Name: []byte("l")}}, why: "link to nothing"},
 		"linked folder":       {steps: folder(func(e *Entry) { e.Inode = 1 }), why: "further names"},
 		"type in the mode":    {steps: folder(func(e *Entry) { e.Mode = 0o20666 }), why: "impossible mode"},
 		"redirect up":         {steps: redirect(".."), why: "outside the image"},

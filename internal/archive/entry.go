@@ -51,7 +51,7 @@ type Entry struct {
 	Size    int64   `json:"size,omitzero"`
 	Target  []byte  `json:"target,omitempty"`
 	Xattrs  []Xattr `json:"xattrs,omitempty"`
-	// Inode numbers, from 1, the entries that may have further names.
+	// Inode is set on an entry that may have further names, and on each of those.
 	Inode int64 `json:"inode,omitzero"`
 
 	// Opaque keeps a folder from merging with the image's.

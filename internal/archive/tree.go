@@ -14,13 +14,13 @@ const (
 	entryCost  = 512
 	xattrCost  = 64
 	blockBytes = 4096
-	// inlineBytes is the size up to which btrfs gives a file no block.
-	inlineBytes = 2048
+	// InlineBytes is the size up to which btrfs gives a file no block.
+	InlineBytes = 2048
 )
 
 // Sink receives the entries of a tree, after they have been checked. Paths are
 // clean and relative, each comes once, and its parent is a Folder that came
-// before it. The root is ".".
+// before it. The root is ".". Whether inode numbers match is for the sink to find.
 type Sink interface {
 	// Create makes an entry. For a File it may call content, once.
 	Create(path string, e *Entry, content func(io.WriterAt) error) error
@@ -66,7 +66,6 @@ type treeReader struct {
 	tree   Tree
 	sink   Sink
 	charge func(int64) error
-	inodes int64
 }
 
 // openFolder is a folder whose End has not come.
@@ -122,10 +121,10 @@ func (t *treeReader) place(parent *openFolder, e *Entry) (string, error) {
 		return at, errors.New("is repeated or out of order")
 	case e.Type == Folder && len(at) > MaxFolderPath:
 		return at, errors.New("is nested too deeply")
-	case e.Type == Link && (e.Inode < 1 || e.Inode > t.inodes), e.Type != Link && e.Inode != 0 && e.Inode != t.inodes+1:
+	case e.Type == Link && e.Inode == 0:
 		return at, errors.New("is a hard link to nothing")
 	}
-	parent.lastName, t.inodes = name, max(t.inodes, e.Inode)
+	parent.lastName = name
 	return at, nil
 }
 
@@ -161,7 +160,7 @@ func (t *treeReader) content(size int64, w io.WriterAt) error {
 		}
 		end = p.Offset + length
 		cost := length
-		if size > inlineBytes {
+		if size > InlineBytes {
 			cost = ((end-1)/blockBytes - p.Offset/blockBytes + 1) * blockBytes
 		}
 		if err := t.charge(cost); err != nil {

@@ -124,3 +124,17 @@ func (k *stock) locate(block int) (*stocked, run) {
 	}
 	return from, run{from.Number, start, k.ends[block] - start}
 }
+
+// blocksOf appends the blocks of a run, or reports that its source is not in stock.
+func (k *stock) blocksOf(blocks []int, r run) ([]int, bool) {
+	i := slices.IndexFunc(k.sources, func(s stocked) bool { return s.Number == r.number })
+	if i < 0 {
+		return nil, false
+	}
+	from := &k.sources[i]
+	ends := k.ends[from.first:][:from.Blocks]
+	for n, _ := slices.BinarySearch(ends, r.offset+1); n < len(ends) && ends[n] <= r.offset+r.length; n++ {
+		blocks = append(blocks, from.first+n)
+	}
+	return blocks, true
+}

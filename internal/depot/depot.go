@@ -47,6 +47,7 @@ type Receipt struct {
 type Store struct {
 	bucket *bucket
 	secret []byte
+	memos  memos
 }
 
 const keyBytes = 32

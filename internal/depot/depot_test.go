@@ -94,6 +94,59 @@ func TestAParcelThatIsMostlyDeadIsLetGo(t *testing.T) {
 	c.holds(third.Ref, kept)
 }
 
+func TestAStampSparesAReadOnlyWhileItsBytesAreInStock(t *testing.T) {
+	c, data := newCluster(t), noise(1, 3*blockBytes+1)
+	upload := func(id string, base Ref, stamp string) (_ Ref, read bool) {
+		r, err := c.Upload(t.Context(), id, base, func(w *Writer) error {
+			return w.Add("stream", func(s *Stream) error {
+				return s.Recall([]byte(stamp), func() (err error) {
+					_, err = s.Write(data)
+					read = true
+					return err
+				})
+			})
+		})
+		require.NoError(t, err)
+		c.holds(Ref{id, r.Sum}, data)
+		return Ref{id, r.Sum}, read
+	}
+	first, _ := upload("first", Ref{}, "same")
+	second, read := upload("second", first, "same")
+	assert.False(t, read)
+	_, read = upload("restamped", second, "other")
+	assert.True(t, read)
+	require.NoError(t, c.Remove(t.Context(), first.ID))
+	_, read = upload("bereft", second, "same")
+	assert.True(t, read)
+}
+
+func TestScatteredBlocksAreSentAgainBeforeTheySlowADownload(t *testing.T) {
+	const objects = windowObjects + 4
+	c := newCluster(t)
+	block := func(object, n int) []byte { return append(noise(object*256+n, 8), make([]byte, blockBytes-8)...) }
+	base, err := c.Upload(t.Context(), "base", Ref{}, func(w *Writer) error {
+		return w.Add("stream", func(s *Stream) (err error) {
+			for i := 0; i < objects*256 && err == nil; i++ {
+				_, err = s.Write(block(i/256, i%256))
+			}
+			return err
+		})
+	})
+	require.NoError(t, err)
+	var across [][]byte // each is in the object that a download has just let go of
+	for i := range 4 * objects {
+		across = append(across, block(i%objects, i/objects))
+	}
+	u := c.upload(Ref{"base", base.Sum}, across...)
+	require.Equal(t, []string{"base"}, u.Needs)
+
+	c.holds(u.Ref, across...)
+
+	h, err := c.readHead(t.Context(), u.Ref)
+	require.NoError(t, err)
+	assert.Greater(t, h.self().Bytes, int64(blockBytes), "all is reused, so each block costs a download an object")
+}
+
 func TestDamageToAnyObjectIsFound(t *testing.T) {
 	c, ctx := newCluster(t), t.Context()
 	old, added := noise(1, objectBytes+5000), noise(2, 5000)

@@ -3,6 +3,7 @@ package depot
 import (
 	"context"
 	"hash/crc32"
+	"slices"
 )
 
 const (
@@ -16,7 +17,14 @@ const (
 	// A stream's download fetches at most maxRefetch times its length, and a
 	// window's worth. Blocks that lie too scattered for that are sent again.
 	maxRefetch = 8
+
+	// A block of up to tinyBytes, such as a header, is hashed with the one before
+	// it. Its like would be found everywhere, and cost a download an object each time.
+	tinyBytes = 16
 )
+
+// These begin what is hashed, so that no block can pass for another kind of thing.
+var blockMark, tinyMark, stampMark = []byte{0}, []byte{1}, []byte{2}
 
 // Stream takes the bytes of one of a parcel's streams. A block ends at each Cut
 // and after a page's worth of bytes, and only whole blocks are reused.
@@ -26,6 +34,9 @@ type Stream struct {
 	runs    []run
 	// expected is the block of the stock that comes next if nothing has moved.
 	expected int
+	last     blockHash
+	// stamped has the runs since Recall began.
+	stamped []run
 
 	// These foresee the download.
 	kept            window[struct{}]
@@ -86,14 +97,51 @@ func (s *Stream) Cut() {
 	}
 }
 
+// Recall adds what write would, as whole blocks. It does not call write if this
+// process has uploaded the same stamp in the base, so a stamp must never stand
+// for two contents.
+func (s *Stream) Recall(stamp []byte, write func() error) error {
+	s.Cut()
+	s.stamped = s.stamped[:0]
+	key := s.w.hash(stampMark, stamp)
+	if blocks := s.recalled(key); len(blocks) > 0 {
+		for _, block := range blocks {
+			s.reuse(block)
+		}
+	} else if err := write(); err != nil {
+		return err
+	}
+	s.Cut()
+	s.w.now.note(key, s.stamped)
+	return context.Cause(s.w.ctx)
+}
+
+// recalled returns the blocks that a stamp stands for, if all may be reused.
+func (s *Stream) recalled(stamp blockHash) (blocks []int) {
+	for _, r := range s.w.before.recall(stamp) {
+		var stocked bool
+		if blocks, stocked = s.w.stock.blocksOf(blocks, r); !stocked {
+			return nil
+		}
+	}
+	if slices.ContainsFunc(blocks, func(block int) bool { return !s.affords(block) }) {
+		return nil
+	}
+	return blocks
+}
+
 func (s *Stream) add(block []byte) {
-	hash := s.w.hash(block)
-	if found := s.w.stock.find(hash, s.expected); found >= 0 && s.affords(found) {
+	if len(block) <= tinyBytes {
+		s.last = s.w.hash(tinyMark, s.last[:], block)
+	} else {
+		s.last = s.w.hash(blockMark, block)
+	}
+	if found := s.w.stock.find(s.last, s.expected); found >= 0 && s.affords(found) {
 		s.reuse(found)
 		return
 	}
 	s.expected++
-	s.extend(s.w.keep(hash, block))
+	s.extend(s.w.keep(s.last, block))
 }
 
 // affords reports whether the download can have a block of the stock at a fair cost.
@@ -112,7 +160,7 @@ func (s *Stream) reuse(block int) {
 		k.used[block] = true
 		from.Live += r.length
 	}
-	s.expected = block + 1
+	s.expected, s.last = block+1, k.hashes[block]
 	s.extend(r)
 }
 
@@ -123,9 +171,13 @@ func (s *Stream) extend(r run) {
 			s.fetched += objectBytes
 		}
 	}
-	if n := len(s.runs) - 1; n >= 0 && s.runs[n].number == r.number && s.runs[n].offset+s.runs[n].length == r.offset {
-		s.runs[n].length += r.length
-	} else {
-		s.runs = append(s.runs, r)
+	s.runs, s.stamped = joined(s.runs, r), joined(s.stamped, r)
+}
+
+func joined(runs []run, r run) []run {
+	if n := len(runs) - 1; n >= 0 && runs[n].number == r.number && runs[n].offset+runs[n].length == r.offset {
+		runs[n].length += r.length
+		return runs
 	}
+	return append(runs, r)
 }

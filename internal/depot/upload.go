@@ -27,6 +27,8 @@ type Writer struct {
 	data, index log
 	streams     map[string]root
 	stock       *stock
+	// before is the base's memo, and now is this parcel's.
+	before, now *memo
 	// hasher has a key, so that no guest can make two blocks with one hash.
 	hasher hash.Hash
 	sum    [sha256.Size]byte
@@ -64,6 +66,7 @@ func (s *Store) newWriter(ctx context.Context, id string, base Ref) (*Writer, er
 	w := &Writer{
 		store: s, self: source{Number: 1, ID: id, Salt: make([]byte, saltBytes)},
 		data: log{kind: dataKind}, index: log{kind: indexKind}, streams: map[string]root{}, hasher: hmac.New(sha256.New, key),
+		before: s.memos.of(base), now: &memo{},
 	}
 	rand.Read(w.self.Salt)
 	var sources []source
@@ -97,12 +100,16 @@ func (w *Writer) finish(ctx context.Context) (r Receipt, err error) {
 		return Receipt{}, err
 	}
 	r.Sum, r.Bytes = sumOf(w.self.Salt, data), w.sent.Load()+stored.size
+	w.now.parcel = Ref{w.self.ID, r.Sum}
+	w.store.memos.add(w.now)
 	return r, nil
 }
 
-func (w *Writer) hash(block []byte) blockHash {
+func (w *Writer) hash(parts ...[]byte) blockHash {
 	w.hasher.Reset()
-	w.hasher.Write(block)
+	for _, part := range parts {
+		w.hasher.Write(part)
+	}
 	return blockHash(w.hasher.Sum(w.sum[:0]))
 }
 

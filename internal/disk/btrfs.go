@@ -100,6 +100,12 @@ func snapshotSubvolume(from, to string, parent uint64) error {
 	return ioctl(filepath.Dir(to), iocWrite, 23, &args)
 }
 
+func isReadOnly(subvolume string) (bool, error) {
+	var flags uint64
+	err := ioctl(subvolume, iocRead, 25, &flags)
+	return flags&subvolumeReadOnly != 0, err
+}
+
 // subvolumeID is also the id of the subvolume's qgroup.
 func subvolumeID(path string) (uint64, error) {
 	const subvolumeRoot = 256

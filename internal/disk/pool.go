@@ -89,6 +89,9 @@ func Open(c Config) (*Pool, error) {
 	return p, p.makeBlank()
 }
 
+// ID returns the UUID of the pool's filesystem.
+func (p *Pool) ID() string { return filepath.Base(p.sysfs) }
+
 func (p *Pool) tune(name string, value int) {
 	_ = os.WriteFile(filepath.Join(p.sysfs, name), []byte(strconv.Itoa(value)), 0)
 }

@@ -40,6 +40,9 @@ func (p *Pool) Exists(name string) bool {
 	return err == nil
 }
 
+// IsSnapshot tells a snapshot from a disk.
+func (p *Pool) IsSnapshot(name string) (bool, error) { return isReadOnly(p.path(name)) }
+
 // Create makes a durable disk with the files of a snapshot, or none if
 // snapshot is empty.
 func (p *Pool) Create(disk, snapshot string) error {

@@ -3,6 +3,9 @@ package layer
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
 	"path"
 
 	"golang.org/x/sys/unix"
@@ -39,7 +42,7 @@ func packFolder(ctx context.Context, e *archive.Encoder, tree archive.Tree, dir 
 }
 
 func (v *View) pack(ctx context.Context, e *archive.Encoder, tree archive.Tree) error {
-	p := packer{Encoder: e, tree: tree, inodes: map[uint64]int64{}, buffer: make([]byte, archive.MaxPieceBytes)}
+	p := packer{Encoder: e, tree: tree, stamps: stamper{pool: v.pool}, inodes: map[uint64]int64{}, taken: map[int64]bool{0: true}}
 	return v.walk(ctx,
 		func(at string, f *file) error { return p.add(ctx, at, f) },
 		func() error { return e.Entry(archive.Entry{Type: archive.End}) })
@@ -54,7 +57,23 @@ type packer struct {
 	*archive.Encoder
 	tree   archive.Tree
 	inodes map[uint64]int64 // the archive's numbers of those that may have further names
-	buffer []byte
+	taken  map[int64]bool
+	buffer [pieceBytes]byte
+	stamps stamper
+}
+
+// pieceBytes is how much is read again when one page of a stamped file has changed.
+const pieceBytes = 128 << 10
+
+// number gives a file a number that stays the same when other files come and go
+// or its folder moves, so that none of that changes the entries of its links.
+func (p *packer) number(at string, f *file) (n int64) {
+	for seed := fmt.Append(nil, path.Base(at), f.Size, f.Mtim); p.taken[n]; seed = append(seed, at...) {
+		sum := sha256.Sum256(seed)
+		n = int64(binary.BigEndian.Uint64(sum[:]) >> 16)
+	}
+	p.inodes[f.Ino], p.taken[n] = n, true
+	return n
 }
 
 func (p *packer) add(ctx context.Context, at string, f *file) error {
@@ -73,8 +92,7 @@ func (p *packer) add(ctx context.Context, at string, f *file) error {
 	case p.inodes[f.Ino] != 0:
 		return p.Entry(archive.Entry{Type: archive.Link, Name: e.Name, Inode: p.inodes[f.Ino]})
 	case f.Nlink > 1 || f.path != at: // the latter is in the index
-		e.Inode = int64(len(p.inodes) + 1)
-		p.inodes[f.Ino] = e.Inode
+		e.Inode = p.number(at, f)
 	}
 
 	e.Mode, e.UID, e.GID = f.Mode&^unix.S_IFMT, f.Uid, f.Gid
@@ -103,6 +121,7 @@ func (p *packer) addContent(ctx context.Context, f *file) error {
 		return err
 	}
 	defer content.Close()
+	p.stamps.begin(f)
 	for offset, hole := int64(0), int64(0); offset < f.Size; {
 		if offset == hole {
 			if offset, err = seek(content, offset, f.Size, unix.SEEK_DATA); err != nil {
@@ -113,11 +132,9 @@ func (p *packer) addContent(ctx context.Context, f *file) error {
 			}
 			continue
 		}
-		piece := p.buffer[:min(hole-offset, int64(len(p.buffer)))]
-		if _, err := content.ReadAt(piece, offset); err != nil {
-			return err
-		}
-		if err := cmp.Or(ctx.Err(), p.Piece(offset, piece)); err != nil {
+		piece := p.buffer[:min(hole-offset, pieceBytes-offset%pieceBytes)] // filling a hole moves no other piece
+		read := func() error { _, err := content.ReadAt(piece, offset); return err }
+		if err := cmp.Or(ctx.Err(), p.StampedPiece(offset, piece, p.stamps.stamp(offset, int64(len(piece))), read)); err != nil {
 			return err
 		}
 		offset += int64(len(piece))

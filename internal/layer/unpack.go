@@ -15,7 +15,7 @@ import (
 )
 
 // entryErrnos are the failures that an archive brings on itself.
-var entryErrnos = []unix.Errno{unix.E2BIG, unix.EFBIG, unix.EINVAL, unix.EMLINK, unix.ENAMETOOLONG, unix.EPERM, unix.ERANGE}
+var entryErrnos = []unix.Errno{unix.E2BIG, unix.EEXIST, unix.EFBIG, unix.EINVAL, unix.EMLINK, unix.ENAMETOOLONG, unix.ENOENT, unix.EPERM, unix.ERANGE}
 
 // Trees is an archive.Reader or an archive.Decoder.
 type Trees interface {

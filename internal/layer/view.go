@@ -25,6 +25,7 @@ type View struct {
 	copies map[string]string
 	// leads has, for a folder of the image, the names that lead to such a file.
 	leads map[string][]string
+	pool  string // see Stamp
 }
 
 // Open returns the view of an overlay on the image, given the overlay's upper

@@ -1,16 +1,19 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"encoding/json/jsontext"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"slices"
 	"strings"
 
 	"github.com/amberbox/amberbox/internal/archive"
 	"github.com/amberbox/amberbox/internal/depot"
+	"github.com/amberbox/amberbox/internal/ids"
 	"github.com/amberbox/amberbox/internal/layer"
 )
 
@@ -39,15 +42,25 @@ type Upload struct {
 }
 
 // Upload puts a volume and its checkpoint in the object store.
-func (n *Node) Upload(ctx context.Context, u Upload) (depot.Receipt, error) {
-	if !n.Has(u.Volume) {
-		return depot.Receipt{}, fmt.Errorf("upload %q: this node has no such volume", u.Volume)
+func (n *Node) Upload(ctx context.Context, u Upload) (_ depot.Receipt, err error) {
+	isSnapshot, err := n.Disks.IsSnapshot(u.Volume)
+	if err != nil || u.Volume == "" {
+		return depot.Receipt{}, fmt.Errorf("upload volume %q: %w", u.Volume, cmp.Or(err, fs.ErrNotExist))
 	}
-	files, err := n.view(ctx, u.Image, u.Volume)
+	snapshot := u.Volume
+	if !isSnapshot { // only a snapshot's extents tell what has changed
+		snapshot = ids.New("tmp") + draftSuffix
+		if err := n.Disks.Snapshot(u.Volume, snapshot); err != nil {
+			return depot.Receipt{}, err
+		}
+		defer func() { err = errors.Join(err, n.Disks.Remove(snapshot)) }()
+	}
+	files, err := n.view(ctx, u.Image, snapshot)
 	if err != nil {
 		return depot.Receipt{}, err
 	}
 	defer files.Close()
+	files.Stamp(n.Disks.ID())
 	return n.Depot.Upload(ctx, u.ID, u.Base, func(w *depot.Writer) error {
 		if err := addTree(ctx, w, archive.DiskTree, label{Name: u.Image}, files.Pack); err != nil || u.Checkpoint == "" {
 			return err
@@ -85,11 +98,14 @@ type Download struct {
 }
 
 // Download durably makes a volume and its checkpoint. The volume appears last
-// and whole. One that exists is kept, and only gets the checkpoint if it lacks that.
+// and whole. One that exists is kept; a snapshot then gets the checkpoint if it lacks that.
 func (n *Node) Download(ctx context.Context, d Download) error {
 	hasVolume := n.Has(d.Volume)
 	if hasVolume && (d.Checkpoint == "" || n.Machines.HasCheckpoint(d.Checkpoint)) {
 		return nil
+	}
+	if hasVolume && d.Disk {
+		return fmt.Errorf("disk %s is here without its checkpoint, and may have changed since; release it first", d.Volume)
 	}
 	return n.fetch(ctx, d.From, func(ctx context.Context, p *depot.Parcel) (err error) {
 		if hasVolume {
@@ -112,6 +128,9 @@ func (n *Node) Download(ctx context.Context, d Download) error {
 
 // fetch passes a parcel to use, which is ended if the host runs short of disk.
 func (n *Node) fetch(ctx context.Context, from depot.Ref, use func(context.Context, *depot.Parcel) error) error {
+	if err := (Shortage{Disk: n.Shortage().Disk}).Err(); err != nil {
+		return err
+	}
 	_, err := whileRoom(ctx, n, func(ctx context.Context) (*depot.Parcel, error) {
 		p, err := n.Depot.Fetch(ctx, from)
 		if err != nil {
