@@ -58,5 +58,5 @@ func openBucket(address, clusterID string) (*bucket, error) {
 	if err != nil {
 		return nil, errors.New("the object store's endpoint does not name a host")
 	}
-	return &bucket{client: client, name: u.Host, prefix: path.Join("/", u.Path, clusterID)[1:] + "/", patience: patience}, nil
+	return &bucket{client: client, name: u.Host, prefix: path.Join("/", u.Path, clusterID)[1:] + "/", patience: patience, pageKeys: 1000}, nil
 }

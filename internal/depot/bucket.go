@@ -33,6 +33,7 @@ type bucket struct {
 	client       *minio.Core
 	name, prefix string
 	patience     time.Duration
+	pageKeys     int
 	sent         atomic.Int64
 }
 
@@ -128,12 +129,28 @@ func (b *bucket) get(ctx context.Context, name string) (data []byte, err error) 
 // list finds the names that start with prefix. Unless deep, it stops each at its next slash.
 func (b *bucket) list(ctx context.Context, prefix string, deep bool, found func(object)) error {
 	return b.call(ctx, "list", prefix, func(ctx context.Context, progress func()) error {
-		for o := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: b.prefix + prefix, Recursive: deep}) {
-			if o.Err != nil {
-				return o.Err
+		// Each page starts after the last one's end: with its own continuation
+		// tokens, SeaweedFS 4.09 drops all but the first page.
+		options := minio.ListObjectsOptions{Prefix: b.prefix + prefix, Recursive: deep, MaxKeys: b.pageKeys}
+		for keys := b.pageKeys; keys == b.pageKeys; {
+			keys = 0
+			previous := options.StartAfter
+			for o := range b.client.ListObjectsIter(ctx, b.name, options) {
+				if o.Err != nil {
+					return o.Err
+				}
+				if o.Key != previous { // some stores repeat a folder
+					found(object{strings.TrimPrefix(o.Key, b.prefix), strings.Trim(o.ETag, `"`), o.Size})
+				}
+				options.StartAfter = max(options.StartAfter, o.Key)
+				if keys++; keys == b.pageKeys {
+					break
+				}
+			}
+			if keys > 1 && options.StartAfter == previous {
+				return errors.New("its listing does not advance")
 			}
 			progress()
-			found(object{strings.TrimPrefix(o.Key, b.prefix), strings.Trim(o.ETag, `"`), o.Size})
 		}
 		return ctx.Err() // which ends a listing without a word
 	})

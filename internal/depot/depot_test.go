@@ -228,6 +228,23 @@ func TestParcelsAreListedUntilTheyAreRemoved(t *testing.T) {
 	}
 }
 
+func TestListingsGoOnPastTheirFirstPage(t *testing.T) {
+	c, ctx := newCluster(t), t.Context()
+	c.bucket.pageKeys = 3
+	data := make([]byte, 7*objectBytes)
+	large := c.upload(Ref{}, data)
+	again := c.upload(large.Ref, data)
+	assert.Equal(t, []string{large.ID}, again.Needs)
+	want := []string{again.ID}
+	for range 8 {
+		want = append(want, c.upload(Ref{}).ID)
+	}
+	require.NoError(t, c.Remove(ctx, large.ID))
+	ids, err := c.List(ctx)
+	require.NoError(t, err)
+	assert.ElementsMatch(t, want, ids)
+}
+
 func TestAStoreThatIsDownIsUnavailable(t *testing.T) {
 	c, ctx := newCluster(t), t.Context()
 	u := c.upload(Ref{}, []byte("kept"))
