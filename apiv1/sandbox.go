@@ -67,6 +67,8 @@ type Sandbox struct {
 	ExpiresAt      *time.Time `json:"expires_at" doc:"When the runtime limit is reached."`
 	SuspendedAt    *time.Time `json:"suspended_at"`
 	ResumableUntil *time.Time `json:"resumable_until"`
+	Node           *string    `json:"node" doc:"In a cluster, the name of the node that has it."`
+	LastSnapshotID *string    `json:"last_snapshot_id" doc:"If it failed because its node was lost, the newest snapshot to restore it from."`
 }
 
 // Restrictions are the settings that a create, a fork and an update may give.

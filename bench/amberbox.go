@@ -47,7 +47,7 @@ func (a *amberbox) seed(n int) *amberbox {
 	db := must(store.Open(a.ctx, filepath.Join(a.DataDir, server.DatabaseFile)))
 	record := must(store.Sandboxes.Get(db, original))
 	a.seeded = []string{original}
-	err := db.Write(func(tx *store.Tx) error {
+	err := db.Write(store.Scope{}, func(tx *store.Tx) error {
 		for range n - 1 {
 			record.ID, record.Seq, record.Disk, record.Checkpoint = ids.New("sbx"), 0, ids.New("dsk"), ids.New("ckp")
 			a.seeded = append(a.seeded, record.ID)

@@ -115,7 +115,7 @@ func newEstate(t *testing.T, s *testbed.Server) estate {
 	return estate{
 		customer: c, box: b,
 		byFolder: map[string]string{
-			"accounts": c.id, "keys": key.ID, "groups": group, "secrets": "token", "images": image.ID,
+			"nodes": "worker", "accounts": c.id, "keys": key.ID, "groups": group, "secrets": "token", "images": image.ID,
 			"sandboxes": b.ID, "executions": execution.ID, "snapshots": snapshot.ID,
 		},
 		byName: map[string]any{
@@ -272,7 +272,7 @@ func TestEveryRouteKeepsToItsCaller(t *testing.T) {
 	// The same requests find their target when its owner makes them, so the
 	// refusals above were for the caller.
 	for _, r := range routes {
-		if key := e.key; r.targeted() {
+		if key := e.key; r.targeted() && !strings.Contains(r.path, "/nodes/") { // a single host has none
 			if r.admin() {
 				key = s.Key
 			} else if r.OperationID == "deleteKey" { // the admin's route has had the first

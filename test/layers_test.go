@@ -23,11 +23,12 @@ var layers = [][]string{
 	{"console", "e2b"},
 	{"api"},
 	{"preview"},
+	{"cluster"},
 	{"control"},
 	{"store", "node"},
 	{"machine", "pilot", "disk", "layer", "depot", "egress", "image", "agent", "guest", "template", "mcp"},
 	{"link", "client"},
-	{"wire", "tunnel", "policy", "archive", "tree", "durable", "ids"},
+	{"wire", "tunnel", "policy", "archive", "tree", "durable", "ids", "pki"},
 	{"fault"},
 	{"apiv1"},
 }

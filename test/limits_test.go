@@ -42,7 +42,7 @@ func pretend[T any](t *testing.T, c customer, table store.Table[T], n int, recor
 	owner := store.Owner{AccountID: c.id, GroupID: must(c.Account(t.Context())).DefaultGroupID}
 	db := openRecords(t, c.server)
 	defer db.Close()
-	require.NoError(t, db.Write(func(tx *store.Tx) (err error) {
+	require.NoError(t, db.Write(store.Scope{}, func(tx *store.Tx) (err error) {
 		for range n {
 			err = errors.Join(err, table.Insert(tx, new(record(store.Row{ID: ids.New("xyz")}, owner))))
 		}

@@ -5,6 +5,7 @@ package api
 import (
 	"context"
 	"encoding/json/v2"
+	"errors"
 	"io"
 	"log/slog"
 	"net/http"
@@ -14,6 +15,7 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
 	"github.com/amberbox/amberbox/apiv1"
+	"github.com/amberbox/amberbox/internal/cluster"
 	"github.com/amberbox/amberbox/internal/control"
 	"github.com/amberbox/amberbox/internal/fault"
 	"github.com/amberbox/amberbox/internal/preview"
@@ -24,17 +26,18 @@ const maxBodyBytes = 2 << 20
 
 // door holds the routes.
 type door struct {
-	huma huma.API
-	mux  *http.ServeMux
-	m    *control.Manager
-	log  *slog.Logger
+	huma  huma.API
+	mux   *http.ServeMux
+	m     *control.Manager
+	nodes *cluster.Relay
+	log   *slog.Logger
 
 	previews preview.Domain
 }
 
 // New returns the handler of /v1, its OpenAPI document and /metrics.
-func New(m *control.Manager, log *slog.Logger, metrics *Metrics, previews preview.Domain) http.Handler {
-	d := &door{mux: http.NewServeMux(), m: m, log: log, previews: previews}
+func New(m *control.Manager, relay *cluster.Relay, log *slog.Logger, metrics *Metrics, previews preview.Domain) http.Handler {
+	d := &door{mux: http.NewServeMux(), m: m, nodes: relay, log: log, previews: previews}
 	d.huma = humago.New(d.mux, config())
 	d.huma.UseMiddleware(d.authenticate)
 	d.registerSandboxes()
@@ -48,6 +51,7 @@ func New(m *control.Manager, log *slog.Logger, metrics *Metrics, previews previe
 	d.registerImages()
 	d.registerGroups()
 	d.registerAccounts()
+	d.registerNodes()
 	d.mux.Handle("GET /metrics", d.monitored(metrics.handler()))
 	d.mux.Handle("GET /openapi.json", http.RedirectHandler("/v1/openapi.json", http.StatusFound))
 	d.mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
@@ -90,7 +94,13 @@ func BearerKey(r *http.Request) string {
 // authenticate runs before every operation, and before its body is read.
 func (d *door) authenticate(ctx huma.Context, next func(huma.Context)) {
 	r, w := humago.Unwrap(ctx)
-	c, err := d.m.Authenticate(BearerKey(r))
+	var c control.Caller
+	err := d.route(w, r, ctx.Operation())
+	if errors.Is(err, cluster.ErrRelayed) {
+		return
+	} else if err == nil {
+		c, err = d.m.Authenticate(BearerKey(r))
+	}
 	if err != nil {
 		WriteError(w, d.public(err))
 		return

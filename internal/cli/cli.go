@@ -82,7 +82,7 @@ login" saved, else this host's.`,
 	section("Commands and files", execCommand(), shellCommand(), executionsCommand(), logsCommand(), attachCommand(), killCommand(), copyCommand(), watchCommand())
 	section("Snapshots and images", snapshotCommand(), diffCommand(), forkCommand(), rollbackCommand(), buildCommand(), imageCommand())
 	section("Network", portCommand(), portForwardCommand(), eventsCommand(), policyCommand(), secretCommand())
-	section("Accounts", loginCommand(), accountCommand(), groupCommand(), keyCommand(), usageCommand())
+	section("Accounts and nodes", loginCommand(), accountCommand(), groupCommand(), keyCommand(), usageCommand(), nodeCommand())
 	section("Other ways in", consoleCommand(), mcpCommand(), variablesCommand())
 	if host := hostCommands(); len(host) > 0 {
 		section("This host", host...)

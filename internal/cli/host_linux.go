@@ -9,21 +9,25 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/amberbox/amberbox/internal/image"
 	"github.com/amberbox/amberbox/internal/server"
 )
 
 func hostCommands() []*cobra.Command {
-	return []*cobra.Command{serveCommand(), stopCommand(), doctorCommand(), purgeCommand()}
+	return []*cobra.Command{serveCommand(), stopCommand(), doctorCommand(), purgeCommand(), clusterCommand()}
 }
 
 func hostImageCommands() []*cobra.Command { return []*cobra.Command{bootstrapCommand()} }
 
-// configured gives a command the server's settings, of which it lists those named, or all.
-func configured(cmd *cobra.Command, run func(context.Context, *session, server.Config) error, listed ...string) *cobra.Command {
+// guestUmask lets guests read what is shared with them.
+const guestUmask = 0o022
+
+// configured gives a command a server's or a node's settings, of which it lists those named, or all.
+func configured(cmd *cobra.Command, flagsOf func(*server.Config) *pflag.FlagSet, run func(context.Context, *session, server.Config) error, listed ...string) *cobra.Command {
 	var config server.Config
-	flags := config.Flags()
+	flags := flagsOf(&config)
 	cmd.Args = takes(0, 0)
 	cmd.Flags().SortFlags = false
 	if len(listed) == 0 {
@@ -49,16 +53,19 @@ func serveCommand() *cobra.Command {
 		Long: `Run the server, as root. The first start writes the admin key to admin.key in
 the data folder. Sandboxes keep running when the server stops.
 
+With --database-url, --object-store and --cluster-dir it is instead one of a
+cluster's API replicas, which need neither root nor a data folder.
+
 Each flag is also a variable (--data-dir is AMBERBOX_DATA_DIR) and a key of the
 config file. A flag beats a variable, which beats the file.`,
-	}, func(ctx context.Context, s *session, config server.Config) error {
-		syscall.Umask(0o022) // guests must be able to read what is shared with them
+	}, (*server.Config).Flags, func(ctx context.Context, s *session, config server.Config) error {
+		syscall.Umask(guestUmask)
 		return server.Run(ctx, config, server.Options{Log: s.stderr})
 	})
 }
 
 func stopCommand() *cobra.Command {
-	return configured(&cobra.Command{Use: "stop", Short: "Stop the server; its sandboxes keep running"},
+	return configured(&cobra.Command{Use: "stop", Short: "Stop the server; its sandboxes keep running"}, (*server.Config).NodeFlags,
 		func(ctx context.Context, s *session, config server.Config) error {
 			stopped, err := server.Stop(ctx, config.DataDir)
 			if err == nil && !stopped {
@@ -69,7 +76,7 @@ func stopCommand() *cobra.Command {
 }
 
 func doctorCommand() *cobra.Command {
-	return configured(&cobra.Command{Use: "doctor", Short: "Check that this host can run the server"},
+	return configured(&cobra.Command{Use: "doctor", Short: "Check that this host can run the server"}, (*server.Config).NodeFlags,
 		func(_ context.Context, s *session, config server.Config) error {
 			findings := server.Doctor(config)
 			var report string
@@ -88,7 +95,7 @@ func doctorCommand() *cobra.Command {
 
 func purgeCommand() *cobra.Command {
 	var yes bool
-	cmd := configured(&cobra.Command{Use: "purge", Short: "End a stopped server's sandboxes and remove all its data"},
+	cmd := configured(&cobra.Command{Use: "purge", Short: "End a stopped server's sandboxes and remove all its data"}, (*server.Config).NodeFlags,
 		func(ctx context.Context, _ *session, config server.Config) error {
 			if !yes {
 				return fmt.Errorf("this removes every sandbox, snapshot, image and key in %s; add --yes to go ahead", config.DataDir)

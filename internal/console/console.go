@@ -4,10 +4,13 @@
 package console
 
 import (
+	"errors"
 	"log/slog"
 	"net/http"
 	"strings"
 
+	"github.com/amberbox/amberbox/apiv1"
+	"github.com/amberbox/amberbox/internal/cluster"
 	"github.com/amberbox/amberbox/internal/control"
 	"github.com/amberbox/amberbox/internal/fault"
 	"github.com/amberbox/amberbox/internal/preview"
@@ -18,6 +21,7 @@ const home = "/console/"
 // Config is what the console is made of.
 type Config struct {
 	Manager  *control.Manager
+	Relay    *cluster.Relay
 	V1       http.Handler
 	Previews preview.Domain
 	// PublicURL is that of a proxy before the server, if there is one.
@@ -27,26 +31,46 @@ type Config struct {
 
 type door struct {
 	Config
-	mux             *http.ServeMux
-	links, sessions *passes
-	history         history
+	mux     *http.ServeMux
+	history history
 }
 
 // New serves /console/, and leaves all other paths to next.
 func New(c Config, next http.Handler) http.Handler {
-	d := &door{Config: c, mux: http.NewServeMux(), links: newPasses(linkLife), sessions: newPasses(sessionLife)}
+	d := &door{Config: c, mux: http.NewServeMux()}
 	d.register()
 	guarded := d.guard(d.mux)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch path := r.URL.Path; {
 		case strings.HasPrefix(path, home):
-			guarded.ServeHTTP(w, r)
+			if err := d.route(w, r); err == nil {
+				guarded.ServeHTTP(w, r)
+			} else if !errors.Is(err, cluster.ErrRelayed) {
+				d.guard(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { d.fail(w, r, nil, err) })).ServeHTTP(w, r)
+			}
 		case path == "/console", path == "/" && wantsPage(r):
 			http.Redirect(w, r, home, http.StatusFound)
 		default:
 			next.ServeHTTP(w, r)
 		}
 	})
+}
+
+// route takes a request to the node that it needs, if any; see cluster.Relay.
+func (d *door) route(w http.ResponseWriter, r *http.Request) error {
+	kind, rest, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, home), "/")
+	switch id, _, _ := strings.Cut(rest, "/"); {
+	case d.Relay == nil || id == "":
+	case kind == "sandboxes":
+		return d.Relay.ToSandbox(w, r, id)
+	case kind == "snapshots" && r.Method == http.MethodGet: // for its diff
+		if s, _ := d.sessionOf(r); s != nil {
+			return d.Relay.ToNode(w, r, s.Key, 0, func([]byte) apiv1.CreateSandbox {
+				return apiv1.CreateSandbox{SnapshotID: id, Overrides: apiv1.Overrides{Processes: new(false)}}
+			})
+		}
+	}
+	return nil
 }
 
 func (d *door) register() {

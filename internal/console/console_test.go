@@ -8,36 +8,12 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/amberbox/amberbox/apiv1"
 )
-
-func TestPassesEnd(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		links := newPasses(linkLife)
-		other, _ := links.issue("other")
-		secrets := make([]string, maxPasses+1)
-		for i := range secrets {
-			secrets[i], _ = links.issue("key")
-		}
-		assert.Nil(t, links.find(secrets[0]), "the oldest makes room")
-		assert.Equal(t, "key", links.spend(secrets[1]).key)
-		assert.Nil(t, links.spend(secrets[1]))
-
-		time.Sleep(linkLife - time.Second)
-		assert.NotNil(t, links.find(other))
-		time.Sleep(time.Second)
-		synctest.Wait()
-		assert.Nil(t, links.find(other))
-		assert.Empty(t, links.bySecret)
-		assert.Empty(t, links.byKey)
-	})
-}
 
 func TestCookieIsSecureOverHTTPS(t *testing.T) {
 	d := &door{Config: Config{PublicURL: "https://api.example.com"}}

@@ -61,14 +61,14 @@ func (d *door) guard(next http.Handler) http.Handler {
 }
 
 // checkToken refuses a change or a WebSocket that lacks its session's token.
-func checkToken(r *http.Request, session *pass) error {
+func checkToken(r *http.Request, s *session) error {
 	token := r.Header.Get(csrfHeader)
 	if isSocket(r) {
 		token = r.Header.Get(protocolHeader)
 	} else if r.Method == http.MethodGet || r.Method == http.MethodHead {
 		return nil
 	}
-	if subtle.ConstantTimeCompare([]byte(token), []byte(session.csrf)) != 1 {
+	if subtle.ConstantTimeCompare([]byte(token), []byte(s.Token)) != 1 {
 		return errForeign
 	}
 	return nil

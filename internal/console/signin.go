@@ -1,6 +1,8 @@
 package console
 
 import (
+	"cmp"
+	"context"
 	"net/http"
 	"net/url"
 	"strings"
@@ -8,10 +10,26 @@ import (
 
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/api"
+	"github.com/amberbox/amberbox/internal/control"
 	"github.com/amberbox/amberbox/internal/fault"
 )
 
-const signInPage = home + "sign-in"
+const (
+	signInPage = home + "sign-in"
+
+	linkPass, linkLife       = "link", 2 * time.Minute
+	sessionPass, sessionLife = "session", 12 * time.Hour
+	// sessionCheck is how soon a terminal or a transfer ends after its session.
+	sessionCheck = time.Second
+)
+
+// A session has its key's rights, and ends with it. It sends its Token with each
+// change. No page holds that: browsers show a cookie to every port of a host, and
+// the cookie must not be enough.
+type session struct {
+	control.Pass
+	secret string
+}
 
 var errSignedOut = fault.New(apiv1.ErrUnauthorized, "the session has ended; sign in again")
 
@@ -19,11 +37,15 @@ var errSignedOut = fault.New(apiv1.ErrUnauthorized, "the session has ended; sign
 // goes in the link's fragment, which reaches no proxy's log.
 func (d *door) createLink(w http.ResponseWriter, r *http.Request) {
 	key := api.BearerKey(r)
-	if _, err := d.Manager.Authenticate(key); err != nil {
+	var code string
+	c, err := d.Manager.Authenticate(key)
+	if err == nil {
+		code, _, err = d.Manager.IssuePass(c, key, linkPass, linkLife)
+	}
+	if err != nil {
 		d.fail(w, r, nil, err)
 		return
 	}
-	code, _ := d.links.issue(key)
 	reply(w, data{"code": code, "expires_at": time.Now().Add(linkLife).UTC().Truncate(time.Second)})
 }
 
@@ -36,12 +58,12 @@ func (d *door) showSignIn(w http.ResponseWriter, r *http.Request) {
 func (d *door) signIn(w http.ResponseWriter, r *http.Request) {
 	key := strings.TrimSpace(r.PostFormValue("key"))
 	if code := r.PostFormValue("code"); code != "" {
-		link := d.links.spend(code)
+		link, err := d.Manager.SpendPass(linkPass, code)
 		if link == nil {
-			d.fail(w, r, nil, fault.Invalid("this link has been used or has expired; run 'amberbox console' for a new one"))
+			d.fail(w, r, nil, cmp.Or(err, fault.Invalid("this link has been used or has expired; run 'amberbox console' for a new one")))
 			return
 		}
-		key = link.key
+		key = link.Key
 	}
 	c, err := d.Manager.Authenticate(key)
 	if fault.Is(err, apiv1.ErrUnauthorized) {
@@ -51,19 +73,27 @@ func (d *door) signIn(w http.ResponseWriter, r *http.Request) {
 		d.fail(w, r, nil, err)
 		return
 	}
-	if old := d.sessionOf(r); old != nil {
-		old.end()
-	}
 	cookie := d.cookie(r)
-	secret, csrf := d.sessions.issue(key)
-	cookie.Value = secret
+	if old, _ := d.sessionOf(r); old != nil {
+		_, err = d.Manager.SpendPass(sessionPass, old.secret)
+	}
+	var pass control.Pass
+	if err == nil {
+		cookie.Value, pass, err = d.Manager.IssuePass(c, key, sessionPass, sessionLife)
+	}
+	if err != nil {
+		d.fail(w, r, nil, err)
+		return
+	}
 	http.SetCookie(w, cookie)
 	d.Log.Info("console sign-in", "key", c.KeyID())
-	reply(w, data{"next": home, "token": csrf})
+	reply(w, data{"next": home, "token": pass.Token})
 }
 
 func signOut(v *visit) error {
-	v.session.end()
+	if _, err := v.Manager.SpendPass(sessionPass, v.session.secret); err != nil {
+		return err
+	}
 	cookie := v.cookie(v.r)
 	cookie.MaxAge = -1
 	http.SetCookie(v.w, cookie)
@@ -86,9 +116,28 @@ func (d *door) cookie(r *http.Request) *http.Cookie {
 
 // sessionOf returns a request's session, or nil. Of two cookies, one was
 // planted by another host of the site, so neither counts.
-func (d *door) sessionOf(r *http.Request) *pass {
-	if cookies := r.CookiesNamed(d.cookie(r).Name); len(cookies) == 1 {
-		return d.sessions.find(cookies[0].Value)
+func (d *door) sessionOf(r *http.Request) (*session, error) {
+	cookies := r.CookiesNamed(d.cookie(r).Name)
+	if len(cookies) != 1 {
+		return nil, nil
 	}
-	return nil
+	pass, err := d.Manager.FindPass(sessionPass, cookies[0].Value)
+	if pass == nil {
+		return nil, err
+	}
+	return &session{Pass: *pass, secret: cookies[0].Value}, nil
+}
+
+// outlive returns once ctx or a session has ended, wherever it was signed out.
+func (d *door) outlive(ctx context.Context, s *session) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(sessionCheck):
+		}
+		if pass, err := d.Manager.FindPass(sessionPass, s.secret); pass == nil && err == nil {
+			return
+		}
+	}
 }

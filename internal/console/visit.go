@@ -2,6 +2,7 @@ package console
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json/v2"
 	"net/http"
@@ -28,7 +29,7 @@ type visit struct {
 	r       *http.Request
 	ctx     context.Context // ends with the session too
 	id      string          // the {id} of the path
-	session *pass
+	session *session
 	caller  control.Caller
 	// api makes changes, so that /v1 validates and logs them.
 	api *client.Client
@@ -38,12 +39,15 @@ func (d *door) signedIn(serve func(*visit) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithCancel(r.Context())
 		defer cancel()
-		v := &visit{door: d, w: w, r: r, ctx: ctx, id: r.PathValue("id"), session: d.sessionOf(r)}
+		v := &visit{door: d, w: w, r: r, ctx: ctx, id: r.PathValue("id")}
 		if err := v.admit(); err != nil {
 			d.fail(w, r, nil, err)
 			return
 		}
-		defer context.AfterFunc(v.session.life, cancel)()
+		go func() {
+			defer cancel()
+			d.outlive(ctx, v.session)
+		}()
 		if err := serve(v); err != nil {
 			d.fail(w, r, v, err)
 		}
@@ -51,19 +55,18 @@ func (d *door) signedIn(serve func(*visit) error) http.Handler {
 }
 
 func (v *visit) admit() (err error) {
-	if v.session == nil {
-		return errSignedOut
+	if v.session, err = v.sessionOf(v.r); v.session == nil {
+		return cmp.Or(err, errSignedOut)
 	}
 	if err := checkToken(v.r, v.session); err != nil {
 		return err
 	}
-	if v.caller, err = v.Manager.Authenticate(v.session.key); fault.Is(err, apiv1.ErrUnauthorized) {
-		v.session.end()
+	if v.caller, err = v.Manager.Authenticate(v.session.Key); fault.Is(err, apiv1.ErrUnauthorized) {
 		return errSignedOut
 	} else if err != nil {
 		return err
 	}
-	v.api, err = client.New(client.Config{APIKey: v.session.key}, client.InProcess(v.V1), client.WithRetryFor(0))
+	v.api, err = client.New(client.Config{APIKey: v.session.Key}, client.InProcess(v.V1), client.WithRetryFor(0))
 	return err
 }
 
@@ -96,7 +99,7 @@ func (v *visit) then(next string, err error) error {
 func (v *visit) forward(route string) error {
 	r := v.r.Clone(v.ctx)
 	r.URL = &url.URL{Path: "/v1/sandboxes/" + v.id + route, RawPath: "/v1/sandboxes/" + url.PathEscape(v.id) + route, RawQuery: r.URL.RawQuery}
-	r.Header.Set("Authorization", "Bearer "+v.session.key)
+	r.Header.Set("Authorization", "Bearer "+v.session.Key)
 	v.V1.ServeHTTP(v.w, r)
 	return nil
 }

@@ -14,7 +14,7 @@ const maxBalanceMicros = 1 << 53
 
 // OwnAccount returns the caller's account, charged up to now.
 func (m *Manager) OwnAccount(c Caller) (apiv1.Account, error) {
-	account, _, err := m.settled(c.account.ID)
+	account, _, err := m.settled(c.account.ID, store.Where{})
 	return m.viewAccount(account), err
 }
 
@@ -38,7 +38,7 @@ func (m *Manager) CreateAccount(c Caller, req apiv1.CreateAccount) (apiv1.Accoun
 	if err := cmp.Or(c.mayAdminister(), err, checkName("acc", req.Name)); err != nil {
 		return apiv1.Account{}, err
 	}
-	err = m.db.Write(func(tx *store.Tx) error { return m.addAccount(tx, &account) })
+	err = m.db.Write(store.Within(""), func(tx *store.Tx) error { return m.addAccount(tx, &account) })
 	return m.viewAccount(account), err
 }
 
@@ -52,7 +52,7 @@ func (m *Manager) addAccount(tx *store.Tx, a *store.Account) error {
 // UpdateAccount renames an account or changes its plan. New limits apply to
 // what is started from then on.
 func (m *Manager) UpdateAccount(c Caller, id string, req apiv1.UpdateAccount) (apiv1.Account, error) {
-	defer m.credit.ring()
+	defer m.remeter(c, id)
 	return m.changeAccount(c, id, func(tx *store.Tx, _ store.Account) error {
 		_, err := store.Accounts.Update(tx, id, func(a *store.Account) error {
 			set(&a.Name, req.Name)
@@ -66,7 +66,7 @@ func (m *Manager) UpdateAccount(c Caller, id string, req apiv1.UpdateAccount) (a
 
 // AddCredit changes an account's balance.
 func (m *Manager) AddCredit(c Caller, id string, req apiv1.AddCredit) (apiv1.Account, error) {
-	defer m.credit.ring()
+	defer m.remeter(c, id)
 	return m.changeAccount(c, id, func(tx *store.Tx, a store.Account) error {
 		if balance := a.BalanceMicros + req.AmountMicros; max(balance, -balance) > maxBalanceMicros {
 			return fault.Invalid("a balance holds %d micros at most; add less", int64(maxBalanceMicros))
@@ -75,14 +75,22 @@ func (m *Manager) AddCredit(c Caller, id string, req apiv1.AddCredit) (apiv1.Acc
 	})
 }
 
+// remeter has an account's credit looked at again after the admin's change.
+func (m *Manager) remeter(c Caller, id string) {
+	if c.key.Admin {
+		m.credit.ring()
+		m.tellOfCredit(id)
+	}
+}
+
 // changeAccount lets the admin change an account once it is charged up to now.
 func (m *Manager) changeAccount(c Caller, id string, change func(*store.Tx, store.Account) error) (apiv1.Account, error) {
 	if err := c.mayAdminister(); err != nil {
 		return apiv1.Account{}, err
 	}
 	var account store.Account
-	err := m.db.Write(func(tx *store.Tx) (err error) {
-		if account, _, err = m.settle(tx, id); err != nil {
+	err := m.db.Write(store.Within(id), func(tx *store.Tx) (err error) {
+		if account, _, err = m.settle(tx, id, store.Where{}); err != nil {
 			return found(err, "account", id)
 		}
 		if err := change(tx, account); err != nil {

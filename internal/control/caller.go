@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"time"
 
 	"golang.org/x/time/rate"
 
@@ -23,17 +24,24 @@ func (c Caller) KeyID() string { return c.key.ID }
 
 // Authenticate returns the caller that holds key, and counts one request
 // against its rate limit.
-func (m *Manager) Authenticate(key string) (c Caller, err error) {
+func (m *Manager) Authenticate(key string) (Caller, error) {
+	c, err := m.Identify(key)
+	if err != nil {
+		return c, err
+	}
+	return c, m.throttle(c.key.ID, m.plans[c.account.Plan])
+}
+
+// Identify is Authenticate for a request that will be counted elsewhere.
+func (m *Manager) Identify(key string) (c Caller, err error) {
 	c.key, err = store.Keys.Newest(m.db, store.Is("hash", hashKey(key)))
 	if errors.Is(err, store.ErrNotFound) {
 		return c, fault.New(apiv1.ErrUnauthorized, "the API key is missing or unknown; send it as Authorization: Bearer KEY")
 	} else if err != nil {
 		return c, err
 	}
-	if c.account, err = store.Accounts.Get(m.db, c.key.AccountID); err != nil {
-		return c, err
-	}
-	return c, m.throttle(c.key.ID, m.plans[c.account.Plan])
+	c.account, err = store.Accounts.Get(m.db, c.key.AccountID)
+	return c, err
 }
 
 func hashKey(key string) string {
@@ -45,17 +53,25 @@ func (m *Manager) throttle(keyID string, plan apiv1.Plan) error {
 	if plan.RequestsPerSecond == 0 {
 		return nil
 	}
-	limit, burst := rate.Limit(plan.RequestsPerSecond), max(plan.RequestBurst, plan.RequestsPerSecond)
+	allowed, err := m.countRequest(keyID, plan.RequestsPerSecond, max(plan.RequestBurst, plan.RequestsPerSecond))
+	if err == nil && !allowed {
+		return fault.New(apiv1.ErrRateLimited, "this key may make %d requests a second; slow down", plan.RequestsPerSecond)
+	}
+	return err
+}
+
+func (m *Manager) countRequest(keyID string, perSecond, burst int) (allowed bool, _ error) {
+	if m.cluster != nil {
+		return store.CountRequest(m.db, keyID, time.Second/time.Duration(perSecond), burst)
+	}
+	limit := rate.Limit(perSecond)
 	stored, _ := m.rates.LoadOrStore(keyID, rate.NewLimiter(limit, burst))
 	limiter := stored.(*rate.Limiter)
 	if limiter.Limit() != limit || limiter.Burst() != burst { // the plan has changed
 		limiter = rate.NewLimiter(limit, burst)
 		m.rates.Store(keyID, limiter)
 	}
-	if !limiter.AllowN(m.clock.Now(), 1) {
-		return fault.New(apiv1.ErrRateLimited, "this key may make %d requests a second; slow down", plan.RequestsPerSecond)
-	}
-	return nil
+	return limiter.AllowN(m.clock.Now(), 1), nil
 }
 
 // mayWrite refuses a read-only key.

@@ -31,7 +31,7 @@ func (m *Manager) CreateSnapshot(c Caller, sandboxID string, req apiv1.CreateSna
 	}
 	if err == nil && wait {
 		defer m.locks.share(s.ID)()
-		if s, err = store.Snapshots.Get(m.db, s.ID); err == nil && s.Status == apiv1.SnapshotFailed {
+		if s, err = m.awaitSnapshot(s.ID); err == nil && s.Status == apiv1.SnapshotFailed {
 			once.forget()
 			err = fault.New(apiv1.ErrRuntime, "%s", s.Error)
 		}
@@ -54,7 +54,7 @@ func (m *Manager) takeSnapshot(sandboxID string, req apiv1.CreateSnapshot, once 
 		if s.ExpiresAt, err = m.expiry(t.plan, s.CreatedAt, req.ExpiresAt); err != nil {
 			return err
 		}
-		return cmp.Or(m.admitSnapshot(tx, t, s.DiskBytes+s.MemoryBytes), once.remember(tx, s.ID))
+		return cmp.Or(once.remember(tx, s.ID), m.admitSnapshot(tx, t, s.DiskBytes+s.MemoryBytes))
 	})
 	if err != nil {
 		once.forget()
@@ -70,8 +70,11 @@ func (m *Manager) takeSnapshot(sandboxID string, req apiv1.CreateSnapshot, once 
 // capture fills in and records s if admit allows it, and fixes its moment. The
 // caller has the locks of the sandbox and of s.
 func (m *Manager) capture(sandboxID string, s *store.Snapshot, admit func(*store.Tx, terms) error) error {
-	sb, err := store.Sandboxes.Get(m.db, sandboxID)
+	sb, err := m.own(sandboxID)
 	if err := cmp.Or(err, capturable(sb, s.Kind), node.Shortage{Disk: m.node.Shortage().Disk}.Err()); err != nil {
+		return err
+	}
+	if err := m.fetchSandbox(sb); err != nil {
 		return err
 	}
 	usage, err := m.measure(sb)
@@ -79,6 +82,7 @@ func (m *Manager) capture(sandboxID string, s *store.Snapshot, admit func(*store
 		return err
 	}
 	s.Owner, s.Heritage, s.SandboxID, s.ParentID = sb.Owner, sb.Heritage, sb.ID, sb.HeadID
+	s.Node, s.Parcel = m.self, sb.Parcel // until its own is there, the one to build on
 	s.Status, s.Held, s.CreatedAt, s.DiskBytes = apiv1.SnapshotPending, true, m.now(), sb.BaseBytes+usage.DiskBytes
 	if s.Kind == apiv1.KindRuntime { // an estimate until it is complete
 		s.MemoryBytes = usage.MemoryBytes
@@ -86,7 +90,7 @@ func (m *Manager) capture(sandboxID string, s *store.Snapshot, admit func(*store
 			s.MemoryBytes = max(sb.StoredBytes-s.DiskBytes, 0)
 		}
 	}
-	err = m.db.Write(func(tx *store.Tx) error {
+	err = m.db.Write(store.Within(sb.AccountID), func(tx *store.Tx) error {
 		t, err := m.terms(tx, sb.Owner)
 		if err != nil {
 			return err
@@ -167,15 +171,19 @@ func snapshotHoldings(s store.Snapshot) node.Holdings {
 func (m *Manager) complete(s store.Snapshot) {
 	// The disk's snapshot is durable already.
 	memoryBytes, err := m.node.Persist(node.Holdings{Checkpoint: snapshotHoldings(s).Checkpoint})
+	var parcel string
 	if err == nil {
-		err = m.db.Write(func(tx *store.Tx) error {
+		parcel, err = m.shipSnapshot(s)
+	}
+	if err == nil {
+		err = m.db.Write(store.Within(s.AccountID), func(tx *store.Tx) error {
 			_, err := store.Snapshots.Update(tx, s.ID, func(s *store.Snapshot) error {
 				if s.Status == apiv1.SnapshotPending { // not deleted meanwhile
-					s.Status, s.AvailableAt, s.MemoryBytes = apiv1.SnapshotAvailable, m.now(), memoryBytes
+					s.Status, s.AvailableAt, s.MemoryBytes, s.Parcel = apiv1.SnapshotAvailable, m.now(), memoryBytes, parcel
 				}
 				return nil
 			})
-			return errors.Join(err, m.logEvent(tx, s.SandboxID, apiv1.EventSnapshot, s.Kind+" snapshot "+s.ID))
+			return errors.Join(err, setParcel(tx, s.SandboxID, s.Parcel, parcel), m.logEvent(tx, s.SandboxID, apiv1.EventSnapshot, s.Kind+" snapshot "+s.ID))
 		})
 	}
 	if err != nil {
@@ -186,17 +194,22 @@ func (m *Manager) complete(s store.Snapshot) {
 
 // failSnapshot ends a pending snapshot and leaves nothing of it. Its lock must be held.
 func (m *Manager) failSnapshot(id string, cause error) {
-	err := m.db.Write(func(tx *store.Tx) error {
-		s, err := store.Snapshots.Update(tx, id, func(s *store.Snapshot) error {
-			if s.Status == apiv1.SnapshotPending {
-				s.Status, s.Error, s.EndedAt = apiv1.SnapshotFailed, cause.Error(), m.now()
-			}
-			return nil
-		})
-		return cmp.Or(err, setHead(tx, s.SandboxID, s.ID, s.ParentID))
-	})
+	err := m.db.Write(store.Snapshots.Owning(id), func(tx *store.Tx) error { return m.failIn(tx, id, cause.Error()) })
 	if err == nil {
 		err = m.releaseSnapshot(id)
 	}
 	m.logFailure("removing a failed snapshot", id, err)
+}
+
+func (m *Manager) failIn(tx *store.Tx, id, cause string) error {
+	s, err := store.Snapshots.Update(tx, id, func(s *store.Snapshot) error {
+		if s.Status == apiv1.SnapshotPending {
+			s.Status, s.Error, s.EndedAt = apiv1.SnapshotFailed, cause, m.now()
+		}
+		return nil
+	})
+	if err != nil || imported(s) {
+		return err
+	}
+	return setHead(tx, s.SandboxID, s.ID, s.ParentID)
 }

@@ -48,6 +48,15 @@ func (m *Manager) CreateSandboxWith(ctx context.Context, c Caller, req apiv1.Cre
 	if err := cmp.Or(c.mayWrite(), checkOverrides(req.Overrides)); err != nil {
 		return apiv1.Sandbox{}, false, err
 	}
+	for {
+		sb, replayed, err := m.tryCreate(ctx, c, req, x, idempotencyKey)
+		if !errors.Is(err, errKeyTaken) {
+			return sb, replayed, err
+		}
+	}
+}
+
+func (m *Manager) tryCreate(ctx context.Context, c Caller, req apiv1.CreateSandbox, x Extras, idempotencyKey string) (_ apiv1.Sandbox, replayed bool, _ error) {
 	once, err := m.once(c, idempotencyKey, "create", req, x)
 	if err != nil {
 		return apiv1.Sandbox{}, false, err
@@ -58,7 +67,7 @@ func (m *Manager) CreateSandboxWith(ctx context.Context, c Caller, req apiv1.Cre
 		return sb, true, err
 	}
 
-	if err := m.relieve().Err(); err != nil {
+	if err := cmp.Or(m.needNode(), m.relieve().Err()); err != nil {
 		return apiv1.Sandbox{}, false, err
 	}
 	from, release, err := m.originOf(ctx, c, req)
@@ -121,18 +130,27 @@ func (m *Manager) launch(c Caller, from origin, size string, reqs []apiv1.Overri
 		names[i] = ids.New("sbx")
 		defer m.locks.hold(names[i])()
 	}
-	err := m.db.Write(func(tx *store.Tx) (err error) {
+	unclaim := func() {
+		for i, b := range births {
+			if births[i] = (birth{}); b.sandbox.Machine != "" {
+				m.letGo(holdings(b.sandbox))
+			}
+		}
+	}
+	err := m.db.Write(store.Within(c.account.ID), func(tx *store.Tx) (err error) {
+		unclaim() // if this is a second try
+		if err := once.remember(tx, names...); err != nil {
+			return err
+		}
 		for i, req := range reqs {
 			if births[i], err = m.admit(tx, c, names[i], from, size, req); err != nil {
 				return err
 			}
 		}
-		return once.remember(tx, names...)
+		return nil
 	})
 	if err != nil {
-		for _, b := range births {
-			m.letGo(holdings(b.sandbox))
-		}
+		unclaim()
 		return nil, err
 	}
 
@@ -141,7 +159,7 @@ func (m *Manager) launch(c Caller, from origin, size string, reqs []apiv1.Overri
 	}
 	born := make([]store.Sandbox, len(births))
 	if err == nil {
-		err = m.db.Write(func(tx *store.Tx) (err error) {
+		err = m.db.Write(store.Within(c.account.ID), func(tx *store.Tx) (err error) {
 			for i, name := range names {
 				if born[i], err = m.moveIn(tx, name, step{to: apiv1.Running}); err != nil {
 					return err
@@ -151,10 +169,10 @@ func (m *Manager) launch(c Caller, from origin, size string, reqs []apiv1.Overri
 		})
 	}
 	if err != nil {
+		once.forget() // first, so that a retry on another node finds no failed sandbox under it
 		for _, name := range names {
 			m.fail(name, err.Error())
 		}
-		once.forget()
 		return nil, err
 	}
 	for i, sb := range born {
@@ -183,7 +201,7 @@ func (m *Manager) admit(tx *store.Tx, c Caller, id string, from origin, size str
 	*sb = store.Sandbox{
 		Row:   store.Row{ID: id, CreatedAt: m.now()},
 		Owner: store.Owner{AccountID: c.account.ID, GroupID: from.group},
-		Name:  req.Name, Status: apiv1.Provisioning, BootCount: 1,
+		Name:  req.Name, Status: apiv1.Provisioning, BootCount: 1, Node: m.self,
 	}
 	t, err := m.terms(tx, sb.Owner)
 	if err != nil {
@@ -196,6 +214,7 @@ func (m *Manager) admit(tx *store.Tx, c Caller, id string, from origin, size str
 	created := "from the image " + from.image
 	if s := from.snapshot; s != nil {
 		sb.Heritage, sb.ParentID, sb.HeadID, sb.BaseBytes = s.Heritage, s.SandboxID, from.head, s.DiskBytes
+		sb.Parcel = s.Parcel
 		b.spec.Snapshot, b.spec.Passing, created = s.ID, from.source.fork, "as a fork of "+s.SandboxID
 		if !from.source.fork {
 			sb.SourceID, created = s.ID, "from the snapshot "+s.ID

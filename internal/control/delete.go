@@ -36,7 +36,7 @@ func (m *Manager) DeleteSandbox(c Caller, id string) (apiv1.Sandbox, error) {
 }
 
 func (m *Manager) markDeleting(id, reason string) error {
-	_, err := m.move(id, step{to: apiv1.Deleting, reason: reason})
+	_, err := m.move(id, step{to: apiv1.Deleting, reason: reason, change: m.disownLost})
 	if fault.Is(err, apiv1.ErrInvalidState) { // it is being deleted already
 		return nil
 	}
@@ -55,16 +55,22 @@ func (m *Manager) discard(id, reason string) error {
 // it. If that fails, tidy tries again. The sandbox's lock must be held.
 func (m *Manager) teardown(id string) error {
 	sb, err := store.Sandboxes.Get(m.db, id)
-	if err != nil || sb.Status == apiv1.Gone {
+	if err != nil || sb.Status == apiv1.Gone || sb.Node != m.self && sb.Node != "" {
 		return err
 	}
 	m.endRun(id, false)
+	if sb.Stranded && sb.Status == apiv1.Failed {
+		if err := m.salvage(sb); err != nil {
+			return err
+		}
+	}
 	if err := m.release(holdings(sb)); err != nil {
 		return err
 	}
-	err = m.db.Write(func(tx *store.Tx) error {
+	err = m.db.Write(store.Within(sb.AccountID), func(tx *store.Tx) error {
 		sb, err := store.Sandboxes.Update(tx, id, func(sb *store.Sandbox) error {
-			sb.Machine, sb.Disk, sb.Checkpoint = "", "", ""
+			sb.Machine, sb.Disk, sb.Checkpoint, sb.Env = "", "", "", ""
+			sb.Node, sb.Parcel, sb.Stranded = "", "", false
 			return nil
 		})
 		if err == nil && sb.Status == apiv1.Deleting {

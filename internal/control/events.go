@@ -107,7 +107,11 @@ func (m *Manager) flushEvents() {
 	if pending == nil {
 		return
 	}
-	m.logFailure("storing events", "", m.db.Write(func(tx *store.Tx) error {
+	var sandboxes []string
+	for kind := range pending {
+		sandboxes = append(sandboxes, kind.sandboxID)
+	}
+	m.logFailure("storing events", "", m.db.Write(store.Sandboxes.Owning(sandboxes...), func(tx *store.Tx) error {
 		for kind, events := range pending {
 			for _, e := range events {
 				if err := store.AddEvent(tx, *e); err != nil {

@@ -74,6 +74,9 @@ func (m *Manager) fork(c Caller, id string, reqs []apiv1.Overrides, once *once) 
 	if err := cmp.Or(err, capturable(sb, apiv1.KindFilesystem)); err != nil {
 		return nil, err
 	}
+	if err := m.fetchSandbox(sb); err != nil {
+		return nil, err
+	}
 	usage, err := m.measure(sb)
 	if err != nil {
 		return nil, err
@@ -83,7 +86,7 @@ func (m *Manager) fork(c Caller, id string, reqs []apiv1.Overrides, once *once) 
 	// so it has no record; the sweep after a crash removes it.
 	capture := store.Snapshot{
 		Row: store.Row{ID: ids.New("frk")}, Owner: sb.Owner, Heritage: sb.Heritage,
-		SandboxID: id, Kind: apiv1.KindRuntime, DiskBytes: sb.BaseBytes + usage.DiskBytes,
+		SandboxID: id, Kind: apiv1.KindRuntime, DiskBytes: sb.BaseBytes + usage.DiskBytes, Parcel: sb.Parcel,
 	}
 	if processes := reqs[0].Processes; capturable(sb, apiv1.KindRuntime) != nil || processes != nil && !*processes {
 		capture.Kind = apiv1.KindFilesystem

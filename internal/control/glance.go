@@ -19,7 +19,7 @@ func (m *Manager) Glance(c Caller, id string) (*agent.Client, error) {
 		return nil, err
 	}
 	defer m.locks.share(id)()
-	sb, err := findSandbox(m.db, c, id)
+	sb, err := m.own(id)
 	if err != nil {
 		return nil, err
 	} else if sb.Status != apiv1.Running {

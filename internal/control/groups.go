@@ -58,7 +58,7 @@ func (m *Manager) CreateGroup(c Caller, req apiv1.GroupFields) (apiv1.Group, err
 		return apiv1.Group{}, fault.Invalid("a group needs a name")
 	}
 	g := store.Group{Row: m.newRow("grp"), AccountID: c.account.ID}
-	err := m.db.Write(func(tx *store.Tx) error {
+	err := m.db.Write(store.Within(c.account.ID), func(tx *store.Tx) error {
 		err := cmp.Or(configureGroup(tx, c, &g, req),
 			below(tx, store.Groups, c.groups(), maxGroups, "an account has %d groups at most; delete one first"))
 		if err != nil {
@@ -84,16 +84,18 @@ func (m *Manager) changeGroup(c Caller, ref string, change func(*store.Tx, *stor
 	if err := c.mayManage(); err != nil {
 		return g, err
 	}
-	err = m.db.Write(func(tx *store.Tx) error {
-		if g, err = findGroup(tx, c, ref); err != nil {
-			return err
+	err = m.enforce(c, func(tx *store.Tx) (string, store.Where, error) {
+		if g, err = findGroup(tx, c, ref); err == nil {
+			err = change(tx, &g)
 		}
-		return change(tx, &g)
+		return g.ID, members(g).Active(), err
 	})
-	if err != nil {
-		return g, err
-	}
-	return g, m.rebindGroup(g)
+	return g, err
+}
+
+// members selects a group's sandboxes, snapshots or keys.
+func members(g store.Group) store.Where {
+	return store.Is("account_id", g.AccountID).Is("group_id", g.ID)
 }
 
 func configureGroup(tx *store.Tx, c Caller, g *store.Group, req apiv1.GroupFields) error {
@@ -132,7 +134,7 @@ func (m *Manager) DeleteGroup(c Caller, ref string) (apiv1.Deleted, error) {
 		if g.ID == c.account.DefaultGroup {
 			return fault.New(apiv1.ErrConflict, "the default group cannot be deleted")
 		}
-		members := c.scope().Is("group_id", g.ID)
+		members := members(*g)
 		sandboxes, sandboxesErr := store.Sandboxes.Count(tx, members.Listed().Unended())
 		snapshots, err := store.Snapshots.Count(tx, members.Unended())
 		if err := errors.Join(sandboxesErr, err); err != nil {

@@ -77,17 +77,27 @@ func (m *Manager) storeImage(c Caller, name string, fetch func() (image.Image, e
 	if name == apiv1.BaseImage {
 		return apiv1.Image{}, fault.Invalid("the name %s is the server's own image; choose another", name)
 	}
-	if err := cmp.Or(checkName("img", name), node.Shortage{Disk: m.node.Shortage().Disk}.Err()); err != nil {
+	if err := cmp.Or(checkName("img", name), m.needNode(), node.Shortage{Disk: m.node.Shortage().Disk}.Err()); err != nil {
 		return apiv1.Image{}, err
 	}
-	img, err := m.nameImage(c.account.ID, m.plans[c.account.Plan], name, fetch)
+	img, err := m.nameImage(c.account.ID, m.plans[c.account.Plan], name, true, fetch)
 	return viewImage(img), err
 }
 
-// SetBaseImage makes what fetch stores the image base, and returns its digest.
-func (m *Manager) SetBaseImage(fetch func() (image.Image, error)) (string, error) {
-	img, err := m.nameImage("", apiv1.Plan{}, apiv1.BaseImage, fetch)
-	return img.Digest, err
+// SetBaseImage makes what fetch stores the image base. Unless it is to replace
+// one, it yields to a base that another node has set meanwhile.
+func (m *Manager) SetBaseImage(fetch func() (image.Image, error), replace bool) error {
+	_, err := m.nameImage("", apiv1.Plan{}, apiv1.BaseImage, replace, fetch)
+	return err
+}
+
+// FetchBaseImage is like BaseImage, and has the image on this host when it returns.
+func (m *Manager) FetchBaseImage() (string, error) {
+	digest, err := m.BaseImage()
+	if digest != "" {
+		err = m.fetchShared(digest)
+	}
+	return digest, err
 }
 
 // BaseImage returns the digest of base, which is empty until there is one.
@@ -100,7 +110,7 @@ func (m *Manager) BaseImage() (string, error) {
 }
 
 // nameImage points an account's name at what fetch stores.
-func (m *Manager) nameImage(accountID string, plan apiv1.Plan, name string, fetch func() (image.Image, error)) (store.Image, error) {
+func (m *Manager) nameImage(accountID string, plan apiv1.Plan, name string, replace bool, fetch func() (image.Image, error)) (store.Image, error) {
 	defer m.litter.ring() // for the image that loses the name, or is refused
 	m.storing.RLock()
 	defer m.storing.RUnlock()
@@ -108,10 +118,13 @@ func (m *Manager) nameImage(accountID string, plan apiv1.Plan, name string, fetc
 	if err != nil {
 		return store.Image{}, err
 	}
+	if _, err := m.shipShared(stored.Digest); err != nil {
+		return store.Image{}, m.nodeFault("storing the image", name, err)
+	}
 	img := store.Image{Row: m.newRow("img"), AccountID: accountID, Name: name, Digest: stored.Digest, SizeBytes: stored.SizeBytes}
-	err = m.db.Write(func(tx *store.Tx) error {
+	err = m.db.Write(store.Within(accountID), func(tx *store.Tx) error {
 		named := store.Is("account_id", accountID).Is("name", name)
-		if same, err := store.Images.Newest(tx, named.Is("digest", img.Digest)); err == nil {
+		if same, err := store.Images.Newest(tx, named); err == nil && (same.Digest == img.Digest || !replace) {
 			img = same
 			return nil
 		}
@@ -131,6 +144,14 @@ func (m *Manager) GetImage(c Caller, ref string) (apiv1.Image, error) {
 }
 
 func (m *Manager) imageDefaults(digest string) (*apiv1.Defaults, error) {
+	if m.cluster != nil {
+		p, err := sharedParcel(m.db, digest)
+		return p.Facts.V.Defaults, err
+	}
+	return m.readDefaults(digest)
+}
+
+func (m *Manager) readDefaults(digest string) (*apiv1.Defaults, error) {
 	img, err := m.node.Image(digest)
 	d := &apiv1.Defaults{User: img.User, Cwd: img.WorkDir, Env: map[string]string{}}
 	for _, pair := range img.Env {
@@ -157,7 +178,7 @@ func (m *Manager) DeleteImage(c Caller, ref string) (apiv1.Deleted, error) {
 	}
 	defer m.litter.ring()
 	return apiv1.Deleted{Object: "image", ID: img.ID, Deleted: true},
-		m.db.Write(func(tx *store.Tx) error { return store.Images.Delete(tx, store.Is("id", img.ID)) })
+		m.db.Write(store.Within(c.account.ID), func(tx *store.Tx) error { return store.Images.Delete(tx, store.Is("id", img.ID)) })
 }
 
 // unpin has an image that has lost its name removed, now that one sandbox or

@@ -28,7 +28,7 @@ func (m *Manager) SetAdminKey(key string) error {
 	if !strings.HasPrefix(key, keyPrefix) || len(key) < len(NewKey()) {
 		return errors.New("it does not hold a key; remove the file, and a new key is made")
 	}
-	return m.db.Write(func(tx *store.Tx) error {
+	return m.db.Write(store.Scope{}, func(tx *store.Tx) error {
 		admin := store.Is("admin", true)
 		if _, err := store.Keys.Newest(tx, admin.Is("hash", hashKey(key))); !errors.Is(err, store.ErrNotFound) {
 			return err
@@ -55,7 +55,7 @@ func (m *Manager) CreateKey(c Caller, req apiv1.CreateKey) (apiv1.Key, error) {
 	key := NewKey()
 	record := m.keyRecord(key, c.account.ID)
 	record.Name, record.ReadOnly = req.Name, req.ReadOnly
-	err := m.db.Write(func(tx *store.Tx) error {
+	err := m.db.Write(store.Within(c.account.ID), func(tx *store.Tx) error {
 		if req.GroupID != "" {
 			group, err := findGroup(tx, c, req.GroupID)
 			if err != nil {
@@ -86,23 +86,17 @@ func (m *Manager) DeleteKey(c Caller, id string) (apiv1.Deleted, error) {
 	if err := c.mayManage(); err != nil {
 		return apiv1.Deleted{}, err
 	}
-	err := m.db.Write(func(tx *store.Tx) error {
+	err := m.enforce(c, func(tx *store.Tx) (string, store.Where, error) {
 		w := c.scope().Is("id", id)
 		key, err := store.Keys.Newest(tx, w)
-		if err != nil {
-			return found(err, "key", id)
+		if err == nil && key.Admin {
+			err = fault.New(apiv1.ErrForbidden, "to replace the admin key, remove admin.key from the data folder and restart the server")
+		} else if err == nil {
+			err = store.Keys.Delete(tx, w)
 		}
-		if key.Admin {
-			return fault.New(apiv1.ErrForbidden, "to replace the admin key, remove admin.key from the data folder and restart the server")
-		}
-		m.rates.Delete(id)
-		return store.Keys.Delete(tx, w)
+		return id, c.scope().Listed().Unended(), found(err, "key", id)
 	})
-	if err != nil {
-		return apiv1.Deleted{}, err
-	}
-	m.lines.cutKey(id)
-	return apiv1.Deleted{Object: "key", ID: id, Deleted: true}, nil
+	return apiv1.Deleted{Object: "key", ID: id, Deleted: true}, err
 }
 
 func viewKey(k store.Key) apiv1.Key {

@@ -38,7 +38,7 @@ func (m *Manager) LeaseSandbox(c Caller, id string, l Lease) (resumed bool, _ er
 		if seconds == 0 || resumed && l.Seconds == nil || !l.Exact && (sb.ExpiresAt == 0 || sb.ExpiresAt >= end) {
 			return sb, nil
 		}
-		err = m.db.Write(func(tx *store.Tx) (err error) {
+		err = m.db.Write(store.Within(c.account.ID), func(tx *store.Tx) (err error) {
 			sb, err = store.Sandboxes.Update(tx, id, func(sb *store.Sandbox) error {
 				if sb.Status != apiv1.Running { // overtaken by a delete
 					return wrongState(*sb)
@@ -62,7 +62,10 @@ func (m *Manager) wake(sb store.Sandbox, reboot bool) (store.Sandbox, error) {
 	if !reboot || checkpoint == "" || sb.Status != apiv1.Suspended {
 		return m.resume(sb)
 	}
-	err := m.db.Write(func(tx *store.Tx) error {
+	if err := m.fetchSandbox(sb); err != nil {
+		return sb, err
+	}
+	err := m.db.Write(store.Within(sb.AccountID), func(tx *store.Tx) error {
 		t, err := m.terms(tx, sb.Owner)
 		if err != nil {
 			return err
@@ -99,7 +102,10 @@ func (m *Manager) PauseSandbox(c Caller, id string, processes bool) error {
 		if err := cmp.Or(err, admitBytes(m.db, sb.AccountID, m.Plan(c), sb.BaseBytes+usage.DiskBytes)); err != nil {
 			return sb, err
 		}
-		return m.lose(sb, "it was shut down")
+		if sb, err = m.lose(sb, "it was shut down"); err != nil {
+			return sb, err
+		}
+		return m.storeSuspended(sb)
 	})
 	return err
 }

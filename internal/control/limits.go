@@ -23,7 +23,10 @@ func (m *Manager) terms(q store.Querier, o store.Owner) (t terms, err error) {
 	if t.account, err = store.Accounts.Get(q, o.AccountID); err != nil {
 		return t, err
 	}
-	t.plan = m.plans[t.account.Plan]
+	var known bool
+	if t.plan, known = m.plans[t.account.Plan]; !known { // a replica knew it
+		return t, fault.New(apiv1.ErrNoCapacity, "this node is not configured with the plan %s; ask the server's operator", t.account.Plan)
+	}
 	t.group, err = store.Groups.Get(q, o.GroupID)
 	return t, found(err, "group", o.GroupID)
 }

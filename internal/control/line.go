@@ -121,6 +121,11 @@ func (m *Manager) OpenLine(ctx context.Context, c Caller, id string, access Acce
 }
 
 func (m *Manager) openLine(ctx context.Context, l *Line) (*Line, error) {
+	if m.isReplica() { // it has no node, and nothing here would tell of one
+		if sb, err := store.Sandboxes.Get(m.db, l.SandboxID); err == nil && !ended(sb) {
+			return nil, ErrNoNode
+		}
+	}
 	l.m, l.changed = m, make(chan struct{}, 1)
 	l.ctx, l.cut = context.WithCancel(ctx)
 	if err := m.lines.add(l); err != nil {

@@ -5,6 +5,9 @@
 // Every operation on a sandbox or snapshot holds that id's lock, and runs to
 // its end even if its caller has gone. What a crash cuts short is finished or
 // undone by the next Open.
+//
+// In a cluster, each node has a Manager for its own sandboxes, and each replica
+// has one for the records that belong to no node. They share one database.
 package control
 
 import (
@@ -13,6 +16,7 @@ import (
 	"io"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -21,6 +25,7 @@ import (
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/agent"
 	"github.com/amberbox/amberbox/internal/archive"
+	"github.com/amberbox/amberbox/internal/depot"
 	"github.com/amberbox/amberbox/internal/egress"
 	"github.com/amberbox/amberbox/internal/fault"
 	"github.com/amberbox/amberbox/internal/ids"
@@ -73,6 +78,8 @@ type Config struct {
 	SecretKey []byte
 	Sizes     map[string]store.Caps
 	Plans     map[string]apiv1.Plan
+	// Cluster is nil on a single host. A replica has no Node.
+	Cluster *Cluster
 }
 
 // Manager carries out what callers ask of sandboxes, snapshots and accounts.
@@ -84,6 +91,11 @@ type Manager struct {
 	vault vault
 	sizes map[string]store.Caps
 	plans map[string]apiv1.Plan
+
+	cluster *Cluster
+	// self is the Node of the sandboxes that this manager may change.
+	self              string
+	cordoned, leaving atomic.Bool
 
 	locks  locks
 	lines  lines
@@ -116,9 +128,14 @@ func Open(ctx context.Context, c Config) (*Manager, error) {
 	}
 	m := &Manager{
 		db: c.Store, node: c.Node, clock: c.Clock, log: c.Log, vault: vault, sizes: c.Sizes, plans: c.Plans,
-		lapses: newAlarm(), credit: newAlarm(), litter: newAlarm(), runs: map[string]*run{},
+		lapses: newAlarm(), credit: newAlarm(), litter: newAlarm(), runs: map[string]*run{}, cluster: c.Cluster,
 	}
 	m.ctx, m.close = context.WithCancel(context.Background())
+	if c.Node == nil {
+		return m, m.openReplica()
+	} else if c.Cluster != nil {
+		m.self = c.Cluster.Self
+	}
 	if err := errors.Join(m.checkPlans(), m.node.Guard()); err != nil {
 		return nil, err
 	}
@@ -143,7 +160,9 @@ func (m *Manager) Close() {
 	m.mu.Unlock()
 	m.tasks.Wait()
 	m.flushEvents()
-	m.logFailure("meter", "", m.settleAll())
+	if !m.isReplica() {
+		m.logFailure("meter", "", m.settleAll())
+	}
 }
 
 // stopping returns an error once the manager is closed.
@@ -195,6 +214,8 @@ func (m *Manager) nodeFault(work, id string, err error) error {
 	switch {
 	case fault.Public(err) != nil:
 		return fault.Public(err)
+	case errors.Is(err, depot.ErrUnavailable):
+		return fault.New(apiv1.ErrNoCapacity, "%s failed because the object store does not answer; try again later", work)
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
 		return fault.New(apiv1.ErrDiskFull, "%s failed because the server's disk is full; delete sandboxes, snapshots or images", work)
 	}

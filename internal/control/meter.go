@@ -43,14 +43,14 @@ func (m *Manager) stopMeter(tx *store.Tx, sb *store.Sandbox) error {
 	return err
 }
 
-// settle charges an account's running sandboxes up to now. It returns the
-// account as it then stands, and those sandboxes.
-func (m *Manager) settle(tx *store.Tx, accountID string) (store.Account, []store.Sandbox, error) {
+// settle charges those of an account's running sandboxes that match up to now.
+// It returns the account as it then stands, and those sandboxes.
+func (m *Manager) settle(tx *store.Tx, accountID string, w store.Where) (store.Account, []store.Sandbox, error) {
 	account, err := store.Accounts.Get(tx, accountID)
 	if err != nil {
 		return account, nil, err
 	}
-	running, err := store.Sandboxes.All(tx, store.Is("account_id", accountID).Metered())
+	running, err := store.Sandboxes.All(tx, w.Is("account_id", accountID).Metered())
 	if err != nil {
 		return account, nil, err
 	}
@@ -65,9 +65,9 @@ func (m *Manager) settle(tx *store.Tx, accountID string) (store.Account, []store
 }
 
 // settled is settle in a transaction of its own.
-func (m *Manager) settled(accountID string) (account store.Account, running []store.Sandbox, err error) {
-	err = m.db.Write(func(tx *store.Tx) error {
-		account, running, err = m.settle(tx, accountID)
+func (m *Manager) settled(accountID string, w store.Where) (account store.Account, running []store.Sandbox, err error) {
+	err = m.db.Write(store.Within(accountID), func(tx *store.Tx) error {
+		account, running, err = m.settle(tx, accountID, w)
 		return err
 	})
 	return account, running, err
@@ -77,7 +77,7 @@ func (m *Manager) requireCredit(tx *store.Tx, t terms) error {
 	if !t.plan.Prepaid {
 		return nil
 	}
-	account, _, err := m.settle(tx, t.account.ID)
+	account, _, err := m.settle(tx, t.account.ID, store.Where{})
 	if err == nil && account.BalanceMicros <= 0 {
 		return fault.New(apiv1.ErrNoCredit, "the account has no credit; ask the server's operator to add some")
 	}
@@ -93,11 +93,11 @@ func (m *Manager) meterLoop() func() (store.Time, error) {
 		if all {
 			allDue = m.now().Plus(meterSeconds)
 		}
-		accounts, err := store.MeteredAccounts(m.db)
+		accounts, err := store.MeteredAccounts(m.db, m.self)
 		next := allDue
 		for _, a := range accounts {
 			if all || m.plans[a.Plan].Prepaid {
-				runsOut, meterErr := m.meterAccount(a.ID)
+				runsOut, meterErr := m.meterAccount(a)
 				next, err = store.Earliest(next, runsOut), errors.Join(err, meterErr)
 			}
 		}
@@ -107,16 +107,22 @@ func (m *Manager) meterLoop() func() (store.Time, error) {
 
 // meterAccount charges an account, and suspends its sandboxes if it has no
 // credit left. Otherwise it returns when its credit will run out, if it will.
-func (m *Manager) meterAccount(id string) (store.Time, error) {
-	account, running, err := m.settled(id)
-	plan := m.plans[account.Plan]
+func (m *Manager) meterAccount(a store.Account) (store.Time, error) {
+	plan, charged := m.plans[a.Plan], store.Where{}
+	if !plan.Prepaid { // nothing hangs on its balance, so each node charges its own
+		charged = charged.On(m.self)
+	}
+	account, running, err := m.settled(a.ID, charged)
 	if err != nil || !plan.Prepaid {
 		return 0, err
 	}
 	if account.BalanceMicros <= 0 {
+		m.tellOfCredit(a.ID)
 		var wg sync.WaitGroup
 		for _, sb := range running {
-			wg.Go(func() { m.logFailure("suspending for lack of credit", sb.ID, m.cutOff(sb.ID)) })
+			if sb.Node == m.self {
+				wg.Go(func() { m.logFailure("suspending for lack of credit", sb.ID, unlessMoved(m.cutOff(sb.ID))) })
+			}
 		}
 		wg.Wait()
 		return 0, nil
@@ -145,9 +151,9 @@ func (m *Manager) cutOff(id string) error {
 
 // settleAll charges every running sandbox up to now.
 func (m *Manager) settleAll() error {
-	accounts, err := store.MeteredAccounts(m.db)
+	accounts, err := store.MeteredAccounts(m.db, m.self)
 	for _, a := range accounts {
-		_, _, settleErr := m.settled(a.ID)
+		_, _, settleErr := m.settled(a.ID, store.Where{}.On(m.self))
 		err = errors.Join(err, settleErr)
 	}
 	return err
@@ -155,7 +161,7 @@ func (m *Manager) settleAll() error {
 
 // ListUsage returns the seconds and cost of the caller's sandboxes by day, up to now.
 func (m *Manager) ListUsage(c Caller, f apiv1.UsageFilter, p apiv1.Page) (apiv1.List[apiv1.Usage], error) {
-	if _, _, err := m.settled(c.account.ID); err != nil {
+	if _, _, err := m.settled(c.account.ID, store.Where{}); err != nil {
 		return apiv1.List[apiv1.Usage]{}, err
 	}
 	w := c.scope().Match("sandbox_id", f.SandboxID).Between("day", f.From, f.To)

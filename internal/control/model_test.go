@@ -73,7 +73,7 @@ func newWorld(t *rapid.T) *world {
 	require.NoError(t, w.m.SetAdminKey(key))
 	w.caller, err = w.m.Authenticate(key)
 	require.NoError(t, err)
-	_, err = w.m.SetBaseImage(func() (image.Image, error) { return image.Image{Digest: "sha256:base"}, nil })
+	err = w.m.SetBaseImage(func() (image.Image, error) { return image.Image{Digest: "sha256:base"}, nil }, true)
 	require.NoError(t, err)
 	w.credit(t, rapid.Int64Range(100, 2000).Draw(t, "credit"))
 	return w

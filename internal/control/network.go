@@ -76,9 +76,13 @@ func (m *Manager) rebind(sb store.Sandbox) error {
 // rebindGroup enforces a committed change of a group or its secrets. A start
 // reads its rules in the transaction that makes it active, so it either has
 // the change or is found here.
-func (m *Manager) rebindGroup(g store.Group) error {
-	active, err := store.Sandboxes.All(m.db, store.Is("account_id", g.AccountID).Is("group_id", g.ID).Active())
-	if err != nil {
+func (m *Manager) rebindGroup(id string) error {
+	g, err := store.Groups.Get(m.db, id)
+	if errors.Is(err, store.ErrNotFound) { // deleted, so it was empty
+		return nil
+	}
+	active, listErr := store.Sandboxes.All(m.db, members(g).Active().On(m.self))
+	if err := errors.Join(err, listErr); err != nil {
 		return err
 	}
 	var work errgroup.Group
@@ -87,7 +91,7 @@ func (m *Manager) rebindGroup(g store.Group) error {
 			defer m.locks.hold(sb.ID)()
 			sb, err := m.current(sb.ID)
 			if err != nil {
-				return err
+				return unlessMoved(err)
 			}
 			return m.rebind(sb)
 		})

@@ -23,7 +23,7 @@ type PreviewURL func(label string) string
 // ExposePort gives a port a URL, unless it has one. It wakes nothing.
 func (m *Manager) ExposePort(c Caller, id string, req apiv1.ExposePort, url PreviewURL) (_ apiv1.Port, existed bool, _ error) {
 	var p store.Port
-	err := m.db.Write(func(tx *store.Tx) error {
+	err := m.db.Write(store.Within(c.account.ID), func(tx *store.Tx) error {
 		sb, err := findSandbox(tx, c, id)
 		if err := cmp.Or(c.mayWrite(), err); err != nil {
 			return err
@@ -60,7 +60,7 @@ func (m *Manager) ListPorts(c Caller, id string, p apiv1.Page, url PreviewURL) (
 // DeletePort ends a port's URL for good, and cuts the connections made through it.
 func (m *Manager) DeletePort(c Caller, id string, port int) (apiv1.Deleted, error) {
 	var p store.Port
-	err := m.db.Write(func(tx *store.Tx) error {
+	err := m.db.Write(store.Within(c.account.ID), func(tx *store.Tx) error {
 		_, err := findSandbox(tx, c, id)
 		if err := cmp.Or(c.mayWrite(), err); err != nil {
 			return err
@@ -81,12 +81,16 @@ func (m *Manager) DeletePort(c Caller, id string, port int) (apiv1.Deleted, erro
 	return apiv1.Deleted{Object: "port", ID: p.ID, Deleted: true}, nil
 }
 
-// OpenPreview is OpenLine for whoever knows the first label of a port's URL. It
-// also returns the port, which is all that the line may be used for.
-func (m *Manager) OpenPreview(ctx context.Context, label string) (_ *Line, port int, _ error) {
+// OpenPreview is OpenLine for whoever knows the first label of a port's URL, if
+// admit lets it on for that sandbox. It also returns the port, which is all that
+// the line may be used for.
+func (m *Manager) OpenPreview(ctx context.Context, label string, admit func(sandboxID string) error) (_ *Line, port int, _ error) {
 	p, err := store.Ports.Newest(m.db, store.Is("hash", hashKey(label)))
 	if err != nil {
 		return nil, 0, previewFound(err)
+	}
+	if err := admit(p.SandboxID); err != nil {
+		return nil, 0, err
 	}
 	line, err := m.openLine(ctx, &Line{SandboxID: p.SandboxID, portID: p.ID})
 	return line, p.Port, err

@@ -20,12 +20,12 @@ const (
 // watchHost suspends idle sandboxes while the host is short of memory or disk.
 func (m *Manager) watchHost() {
 	// Apart, since guests go on writing while a long suspension does.
-	m.spawn(func() { m.everyHostInterval(func() { m.logFailure("guarding the disk", "", m.node.Guard()) }) })
-	m.everyHostInterval(func() { m.relieve() })
+	m.spawn(func() { m.every(hostInterval, func() { m.logFailure("guarding the disk", "", m.node.Guard()) }) })
+	m.every(hostInterval, func() { m.relieve() })
 }
 
-func (m *Manager) everyHostInterval(task func()) {
-	ticker := time.NewTicker(hostInterval) // the host's own time, whatever the clock
+func (m *Manager) every(interval time.Duration, task func()) {
+	ticker := time.NewTicker(interval) // the host's own time, whatever the clock
 	defer ticker.Stop()
 	for {
 		select {

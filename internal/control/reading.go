@@ -64,12 +64,53 @@ func (r *reading) snapshot(ref string, processes bool) (specimen, error) {
 
 // sandbox copies a sandbox's disk, without waking it or counting as activity.
 func (r *reading) sandbox(id string) (specimen, error) {
-	if _, err := findSandbox(r.m.db, r.caller, id); err != nil {
+	sb, err := findSandbox(r.m.db, r.caller, id)
+	if err != nil {
+		return specimen{}, err
+	} else if sb.Node != r.m.self && !ended(sb) {
+		return r.borrow(sb)
+	}
+	return r.ownSandbox(id)
+}
+
+// borrow copies the disk of another node's sandbox, by way of the object store.
+func (r *reading) borrow(sb store.Sandbox) (_ specimen, err error) {
+	parcel := sb.Parcel
+	if !sb.Stored {
+		ctx, cancel := operation()
+		defer cancel()
+		if parcel, err = r.m.cluster.Peers.Send(ctx, sb.Node, Errand{Kind: errandLend, SandboxID: sb.ID}); err != nil {
+			return specimen{}, err
+		}
+	}
+	copied := specimen{Holdings: node.Holdings{Volume: ids.New("tmp")}, Heritage: sb.Heritage, id: sb.ID, parent: sb.HeadID}
+	r.copies = append(r.copies, copied.Holdings)
+	return copied, r.m.fetch(parcel, node.Download{Holdings: copied.Holdings, Image: sb.ImageDigest})
+}
+
+// lend uploads a sandbox's disk for borrow. No record names the parcel, so it is soon collected.
+func (m *Manager) lend(id string) (parcel string, _ error) {
+	m.storing.RLock()
+	r := &reading{m: m, endTurn: func() {}}
+	defer r.end()
+	s, err := r.ownSandbox(id)
+	sb, getErr := store.Sandboxes.Get(m.db, id)
+	if err := cmp.Or(err, getErr); err != nil {
+		return "", err
+	}
+	if parcel, err = m.ship(shipment{holder: id, Holdings: s.Holdings, image: s.ImageDigest, base: sb.Parcel}); err != nil {
+		err = m.nodeFault("reading the disk", id, err)
+	}
+	return parcel, err
+}
+
+func (r *reading) ownSandbox(id string) (specimen, error) {
+	defer r.m.locks.share(id)()
+	sb, err := r.m.own(id)
+	if err := cmp.Or(err, capturable(sb, apiv1.KindFilesystem)); err != nil {
 		return specimen{}, err
 	}
-	defer r.m.locks.share(id)()
-	sb, err := store.Sandboxes.Get(r.m.db, id)
-	if err := cmp.Or(err, capturable(sb, apiv1.KindFilesystem)); err != nil {
+	if err := r.m.fetchSandbox(sb); err != nil {
 		return specimen{}, err
 	}
 	return r.copy(specimen{Holdings: node.Holdings{Volume: sb.Disk}, Heritage: sb.Heritage, id: sb.ID, parent: sb.HeadID})

@@ -15,17 +15,17 @@ import (
 // recover adopts the machines that an earlier server left, finishes or undoes
 // what it had begun, and removes what no record names.
 func (m *Manager) recover(ctx context.Context) error {
-	if err := m.forgetImports(); err != nil {
+	if err := errors.Join(m.forgetImports(), m.rejoin()); err != nil {
 		return err
 	}
-	keep, err := store.Holdings(m.db)
+	keep, err := store.Holdings(m.db, m.self)
 	if err != nil {
 		return err
 	}
 	if err := m.node.Sweep(ctx, keep); err != nil {
 		return err
 	}
-	active, err := store.Sandboxes.All(m.db, store.Where{}.Active())
+	active, err := store.Sandboxes.All(m.db, store.Where{}.Active().On(m.self))
 	if err != nil {
 		return err
 	}
@@ -48,11 +48,19 @@ func (m *Manager) recover(ctx context.Context) error {
 	return m.releaseEnded()
 }
 
+// rejoin is a node's first part of recover.
+func (m *Manager) rejoin() error {
+	if m.cluster == nil {
+		return nil
+	}
+	return errors.Join(m.readCordon(), m.db.Write(parcelScope, func(tx *store.Tx) error { return forgetUploads(tx, m.self) }))
+}
+
 func (m *Manager) recoverSandbox(ctx context.Context, sb store.Sandbox) error {
 	defer m.locks.hold(sb.ID)()
 	if sb.Status == apiv1.Provisioning {
 		m.fail(sb.ID, "the server stopped while it was being created")
-		return m.db.Write(func(tx *store.Tx) error { return store.ForgetReplaysOf(tx, sb.ID) })
+		return m.db.Write(store.Within(sb.AccountID), func(tx *store.Tx) error { return store.ForgetReplaysOf(tx, sb.ID) })
 	}
 	if sb.Status == apiv1.Resuming && sb.Checkpoint == "" {
 		return m.bury(sb) // nobody knows whether its start command ran, and it can boot again
@@ -93,7 +101,7 @@ func (m *Manager) bury(sb store.Sandbox) error {
 		return nil
 	}
 	// Nobody knows when it died, so it is charged no further.
-	err := m.db.Write(func(tx *store.Tx) error {
+	err := m.db.Write(store.Within(sb.AccountID), func(tx *store.Tx) error {
 		_, err := store.Sandboxes.Update(tx, sb.ID, func(sb *store.Sandbox) error {
 			sb.MeteredAt = 0
 			return nil
@@ -109,7 +117,7 @@ func (m *Manager) bury(sb store.Sandbox) error {
 
 // recoverSnapshots completes the captures whose moment had been fixed, and fails the others.
 func (m *Manager) recoverSnapshots() error {
-	pending, err := store.Snapshots.All(m.db, store.Is("status", apiv1.SnapshotPending))
+	pending, err := store.Snapshots.All(m.db, store.Is("status", apiv1.SnapshotPending).On(m.self))
 	if err != nil {
 		return err
 	}
@@ -119,7 +127,7 @@ func (m *Manager) recoverSnapshots() error {
 			continue
 		}
 		m.failSnapshot(s.ID, errors.New("the server stopped during the capture"))
-		if err := m.db.Write(func(tx *store.Tx) error { return store.ForgetReplaysOf(tx, s.ID) }); err != nil {
+		if err := m.db.Write(store.Within(s.AccountID), func(tx *store.Tx) error { return store.ForgetReplaysOf(tx, s.ID) }); err != nil {
 			return err
 		}
 	}

@@ -22,6 +22,9 @@ func (m *Manager) resume(sb store.Sandbox) (store.Sandbox, error) {
 	if err := (node.Shortage{Memory: m.node.Shortage().Memory}).Err(); err != nil {
 		return sb, err
 	}
+	if err := m.fetchSandbox(sb); err != nil {
+		return sb, err
+	}
 	resumed, err := m.tryResume(sb, false)
 	if errors.Is(err, node.ErrUnrestorable) && resumed.Status == apiv1.Suspended && resumed.Checkpoint != "" {
 		resumed, err = m.tryResume(resumed, true) // the fault may have been the machine's
@@ -54,7 +57,9 @@ func (m *Manager) tryResume(sb store.Sandbox, last bool) (store.Sandbox, error) 
 		if tenant, err = m.tenant(tx, *sb); err != nil {
 			return err
 		}
-		claim = m.node.Claim(spec)
+		if claim.Machine == "" { // else this is a second try
+			claim = m.node.Claim(spec)
+		}
 		sb.Machine = claim.Machine
 		return nil
 	}})

@@ -42,7 +42,7 @@ func TestResumesThatFailAndKeepTheirProcesses(t *testing.T) {
 	require.NoError(t, m.SetAdminKey(key))
 	c, err := m.Authenticate(key)
 	require.NoError(t, err)
-	_, err = m.SetBaseImage(func() (image.Image, error) { return image.Image{Digest: "sha256:base"}, nil })
+	err = m.SetBaseImage(func() (image.Image, error) { return image.Image{Digest: "sha256:base"}, nil }, true)
 	require.NoError(t, err)
 	sb, _, err := m.CreateSandbox(t.Context(), c, apiv1.CreateSandbox{}, "")
 	require.NoError(t, err)

@@ -108,7 +108,7 @@ func (m *Manager) stage(sb *store.Sandbox, s store.Snapshot, processes bool) err
 
 // swap makes the staged state the sandbox's own, unless it was deleted meanwhile.
 func (m *Manager) swap(next store.Sandbox, s store.Snapshot, booted bool, also func(*store.Tx) error) (sb store.Sandbox, err error) {
-	err = m.db.Write(func(tx *store.Tx) error {
+	err = m.db.Write(store.Within(next.AccountID), func(tx *store.Tx) error {
 		sb, err = store.Sandboxes.Update(tx, next.ID, func(sb *store.Sandbox) error {
 			if sb.Status != next.Status {
 				return wrongState(*sb)
@@ -125,6 +125,7 @@ func (m *Manager) swap(next store.Sandbox, s store.Snapshot, booted bool, also f
 			}
 			sb.Machine, sb.Disk, sb.Checkpoint, sb.Settings = next.Machine, next.Disk, next.Checkpoint, next.Settings
 			sb.HeadID, sb.StatusReason, sb.BaseBytes, sb.StoredBytes = s.ID, "", s.DiskBytes, stored
+			sb.Parcel, sb.Stored = s.Parcel, s.Parcel != "" && sb.Status == apiv1.Suspended
 			if booted {
 				sb.BootCount++
 			}

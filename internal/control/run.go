@@ -3,6 +3,7 @@ package control
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/jonboulle/clockwork"
@@ -24,6 +25,7 @@ type run struct {
 	// startingUntil is when its start command should be listening. It never
 	// changes, and is in real time, as the guest is.
 	startingUntil time.Time
+	memoryBytes   int64 // its cap
 }
 
 // retrySeconds is the pause before work that has failed in the background is tried again.
@@ -43,7 +45,7 @@ func (m *Manager) tenant(q store.Querier, sb store.Sandbox) (node.Tenant, error)
 			m.spawn(func() {
 				defer m.locks.hold(sb.ID)()
 				_, err := m.current(sb.ID)
-				m.logFailure("recording a death", sb.ID, err)
+				m.logFailure("recording a death", sb.ID, unlessMoved(err))
 			})
 		},
 		Killed: func(process string) {
@@ -55,7 +57,7 @@ func (m *Manager) tenant(q store.Querier, sb store.Sandbox) (node.Tenant, error)
 // current reads a sandbox whose lock is held. If its machine has died, it
 // records that first.
 func (m *Manager) current(id string) (store.Sandbox, error) {
-	sb, err := store.Sandboxes.Get(m.db, id)
+	sb, err := m.own(id)
 	if err != nil || sb.Status != apiv1.Running {
 		return sb, err
 	}
@@ -69,6 +71,9 @@ func (m *Manager) current(id string) (store.Sandbox, error) {
 // start runs a sandbox's machine and, if that boots from the disk, its start
 // command. So no crash leaves a sandbox recorded as running without it.
 func (m *Manager) start(sb store.Sandbox, spec node.Spec, tenant node.Tenant) error {
+	if err := m.fetchShared(spec.Image); err != nil {
+		return fmt.Errorf("%w: %w", node.ErrNoMachine, err)
+	}
 	ctx, cancel := operation()
 	defer cancel()
 	if err := m.node.Start(ctx, node.Claim{Machine: sb.Machine, Disk: sb.Disk}, spec, tenant); err != nil {
@@ -85,7 +90,7 @@ func (m *Manager) start(sb store.Sandbox, spec node.Spec, tenant node.Tenant) er
 // beginRun sets the timers of a sandbox that has become running, by a boot from
 // its disk or otherwise. Its lock must be held.
 func (m *Manager) beginRun(sb store.Sandbox, booted bool) {
-	r := &run{lastActive: m.now()}
+	r := &run{lastActive: m.now(), memoryBytes: sb.Caps.V.MemoryBytes}
 	if booted && sb.Settings.V.StartCommand != nil {
 		r.startingUntil = time.Now().Add(startGrace)
 	}
@@ -160,7 +165,7 @@ func (m *Manager) armLocked(sb store.Sandbox, r *run) {
 	due := store.Earliest(limit, r.idleAt(sb, now), now.Plus(day))
 	id := sb.ID
 	r.timer = m.clock.AfterFunc(due.Time().Sub(m.clock.Now()), func() {
-		m.spawn(func() { m.logFailure("timer", id, m.fire(id)) })
+		m.spawn(func() { m.logFailure("timer", id, unlessMoved(m.fire(id))) })
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/fault"
+	"github.com/amberbox/amberbox/internal/node"
 	"github.com/amberbox/amberbox/internal/store"
 )
 
@@ -73,10 +74,12 @@ func (m *Manager) alter(c Caller, id string, change func(store.Sandbox) (store.S
 // network and timers in line.
 func (m *Manager) edit(c Caller, id string, change func(*store.Tx, *store.Sandbox, apiv1.Plan) error) (apiv1.Sandbox, error) {
 	return m.alter(c, id, func(sb store.Sandbox) (store.Sandbox, error) {
-		err := m.db.Write(func(tx *store.Tx) (err error) {
+		err := m.db.Write(store.Within(c.account.ID), func(tx *store.Tx) (err error) {
 			sb, err = store.Sandboxes.Update(tx, id, func(sb *store.Sandbox) error {
 				if ended(*sb) {
 					return wrongState(*sb)
+				} else if sb.Node != m.self {
+					return errMoved
 				}
 				return change(tx, sb, m.plans[c.account.Plan])
 			})
@@ -171,13 +174,16 @@ func (m *Manager) SandboxMetrics(c Caller, id string) (apiv1.Metrics, error) {
 		return apiv1.Metrics{}, err
 	}
 	defer m.locks.share(id)()
-	sb, err := store.Sandboxes.Get(m.db, id)
+	sb, err := m.own(id)
 	if err != nil {
 		return apiv1.Metrics{}, err
 	} else if ended(sb) {
 		return apiv1.Metrics{}, wrongState(sb)
 	}
-	usage, err := m.measure(sb)
+	var usage node.Usage
+	if !m.lacks(sb.Disk) {
+		usage, err = m.measure(sb)
+	}
 	caps := sb.Caps.V
 	return apiv1.Metrics{
 		Object: "metrics", ID: id, At: m.now().Time(), CPUSeconds: usage.CPU.Seconds(), CPULimit: caps.CPUs,
@@ -195,5 +201,6 @@ func viewSandbox(sb store.Sandbox) apiv1.Sandbox {
 		Settings: sb.Settings.V, EnvKeys: sb.EnvKeys.V, Secrets: sb.Secrets.V, Inherited: sb.Inherited.V,
 		BootCount: sb.BootCount, CreatedAt: sb.CreatedAt.Time(), ExpiresAt: sb.ExpiresAt.Ptr(),
 		SuspendedAt: sb.SuspendedAt.Ptr(), ResumableUntil: sb.ResumableUntil.Ptr(),
+		Node: optional(NodeName(sb.Node)), LastSnapshotID: optional(sb.LastSnapshotID),
 	}
 }

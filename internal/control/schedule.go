@@ -48,16 +48,23 @@ func (m *Manager) repeat(a alarm, task func() (next store.Time, err error)) {
 // endLapsed deletes the suspended sandboxes and the snapshots whose time has run out.
 func (m *Manager) endLapsed() (store.Time, error) {
 	now := m.now()
-	sandboxes, err := store.Sandboxes.All(m.db, store.LapsedSandboxes(now))
+	sandboxes, err := store.Sandboxes.All(m.db, store.LapsedSandboxes(now).On(m.self))
 	for _, sb := range sandboxes {
-		err = errors.Join(err, m.endRetention(sb.ID))
+		err = errors.Join(err, unlessMoved(m.endRetention(sb.ID)))
 	}
-	snapshots, listErr := store.Snapshots.All(m.db, store.LapsedSnapshots(now))
+	if m.self == "" {
+		err = errors.Join(err, m.endExpired(now))
+	}
+	next, nextErr := store.NextLapse(m.db, m.self)
+	return next, errors.Join(err, nextErr)
+}
+
+func (m *Manager) endExpired(now store.Time) error {
+	snapshots, err := store.Snapshots.All(m.db, store.LapsedSnapshots(now))
 	for _, s := range snapshots {
 		err = errors.Join(err, m.expire(s.ID))
 	}
-	next, nextErr := store.NextLapse(m.db)
-	return next, errors.Join(err, listErr, nextErr)
+	return err
 }
 
 func (m *Manager) endRetention(id string) error {
@@ -71,7 +78,7 @@ func (m *Manager) endRetention(id string) error {
 
 func (m *Manager) expire(id string) error {
 	defer m.locks.hold(id)()
-	err := m.db.Write(func(tx *store.Tx) error {
+	err := m.db.Write(store.Snapshots.Owning(id), func(tx *store.Tx) error {
 		_, err := store.Snapshots.Update(tx, id, func(s *store.Snapshot) error {
 			if !s.ExpiresAt.Passed(m.now()) { // moved meanwhile
 				return nil
@@ -87,12 +94,16 @@ func (m *Manager) expire(id string) error {
 // and removes the images that nothing needs.
 func (m *Manager) tidy() (store.Time, error) {
 	m.doChores()
-	now := m.now()
-	err := errors.Join(m.releaseEnded(), m.db.Write(func(tx *store.Tx) error {
-		return store.Forget(tx, now.Plus(-keepEndedSeconds), now.Plus(-replaySeconds))
-	}))
+	now, err := m.now(), m.releaseEnded()
+	if m.self != "" {
+		err = errors.Join(err, m.tidyNode())
+	} else {
+		err = errors.Join(err, m.db.Write(store.Within("old records"), func(tx *store.Tx) error {
+			return store.Forget(tx, now.Plus(-keepEndedSeconds), now.Plus(-replaySeconds))
+		}))
+	}
 	// Until base has its name, it may be stored already and about to get it.
-	if base, _ := m.BaseImage(); base != "" && m.storing.TryLock() {
+	if base, _ := m.BaseImage(); base != "" && !m.isReplica() && m.storing.TryLock() {
 		defer m.storing.Unlock()
 		pinned, pinErr := store.PinnedImages(m.db)
 		if pinErr == nil {
@@ -109,9 +120,12 @@ func (m *Manager) releaseEnded() error {
 		defer m.locks.hold(id)()
 		m.logFailure("teardown", id, release(id))
 	}
-	sandboxes, sandboxesErr := store.Sandboxes.All(m.db, store.UnreleasedSandboxes())
+	sandboxes, sandboxesErr := store.Sandboxes.All(m.db, store.UnreleasedSandboxes().On(m.self))
 	for _, sb := range sandboxes {
 		retry(sb.ID, m.teardown)
+	}
+	if m.self != "" {
+		return sandboxesErr
 	}
 	snapshots, err := store.Snapshots.All(m.db, store.UnreleasedSnapshots())
 	for _, s := range snapshots {

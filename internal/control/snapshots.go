@@ -24,21 +24,33 @@ func findSnapshot(q store.Querier, c Caller, groupID, ref string) (s store.Snaps
 	return s, found(err, "snapshot", ref)
 }
 
-// holdSnapshot waits for a pending snapshot, and keeps an available one from
-// being removed until release.
+// holdSnapshot waits for a pending snapshot, and keeps an available one on this
+// host until release.
 func (m *Manager) holdSnapshot(c Caller, groupID, ref string) (_ store.Snapshot, release func(), _ error) {
 	s, err := findSnapshot(m.db, c, groupID, ref)
 	if err != nil {
 		return s, nil, err
 	}
 	release = m.locks.share(s.ID)
-	if s, err = store.Snapshots.Get(m.db, s.ID); err == nil {
+	if s, err = m.awaitSnapshot(s.ID); err == nil {
 		err = m.usable(s)
+	}
+	if err == nil {
+		err = m.fetchSnapshot(s)
 	}
 	if err != nil {
 		release()
 	}
 	return s, release, err
+}
+
+// awaitSnapshot reads a snapshot whose lock is shared, once no other node is capturing it.
+func (m *Manager) awaitSnapshot(id string) (s store.Snapshot, _ error) {
+	err := m.awaitOthers(func() (done bool, err error) {
+		s, err = store.Snapshots.Get(m.db, id)
+		return s.Status != apiv1.SnapshotPending || s.Node == m.self, err
+	})
+	return s, err
 }
 
 // usable says why a snapshot can be neither restored nor changed.
@@ -122,7 +134,7 @@ func (m *Manager) changeSnapshot(c Caller, ref string, change func(*store.Snapsh
 		return apiv1.Snapshot{}, err
 	}
 	var s store.Snapshot
-	err := m.db.Write(func(tx *store.Tx) (err error) {
+	err := m.db.Write(store.Within(c.account.ID), func(tx *store.Tx) (err error) {
 		if s, err = findSnapshot(tx, c, "", ref); err == nil {
 			s, err = store.Snapshots.Update(tx, s.ID, change)
 		}
@@ -147,12 +159,12 @@ func (m *Manager) releaseSnapshot(id string) error {
 	if err := m.release(snapshotHoldings(s)); err != nil {
 		return err
 	}
-	err = m.db.Write(func(tx *store.Tx) error {
+	err = m.db.Write(store.Within(s.AccountID), func(tx *store.Tx) error {
 		_, err := store.Snapshots.Update(tx, id, func(s *store.Snapshot) error {
-			s.Held, s.Env = false, ""
+			s.Held, s.Env, s.Parcel = false, "", ""
 			return nil
 		})
-		return err
+		return cmp.Or(err, m.recallCopies(tx, id))
 	})
 	if err == nil {
 		m.unpin(s.ImageDigest)

@@ -30,7 +30,7 @@ type step struct {
 
 // move takes a sandbox through a step in a transaction of its own.
 func (m *Manager) move(id string, s step) (sb store.Sandbox, err error) {
-	err = m.db.Write(func(tx *store.Tx) error {
+	err = m.db.Write(store.Sandboxes.Owning(id), func(tx *store.Tx) error {
 		sb, err = m.moveIn(tx, id, s)
 		return err
 	})
@@ -53,11 +53,17 @@ func (m *Manager) moveIn(tx *store.Tx, id string, s step) (store.Sandbox, error)
 				return err
 			}
 		}
+		// One that is nobody's runs nowhere, so anyone may end it.
+		if sb.Node != m.self && (sb.Node != "" || s.to != apiv1.Deleting && s.to != apiv1.Gone) {
+			return errMoved
+		}
 		if s.to == apiv1.Suspended || s.to == apiv1.Deleting {
 			if err := m.stopMeter(tx, sb); err != nil {
 				return err
 			}
-			sb.StartedAt, sb.ExpiresAt = 0, 0
+			if sb.Moving = sb.Moving && s.to == apiv1.Suspended; !sb.Moving {
+				sb.StartedAt, sb.ExpiresAt = 0, 0
+			}
 		}
 		if s.to == apiv1.Deleting {
 			if err := store.Ports.Delete(tx, store.Is("sandbox_id", id)); err != nil {
@@ -66,8 +72,12 @@ func (m *Manager) moveIn(tx *store.Tx, id string, s step) (store.Sandbox, error)
 		}
 		switch {
 		case s.to == apiv1.Running && from != apiv1.Suspending:
-			sb.StartedAt, sb.MeteredAt, sb.ExpiresAt = now, now, now.Deadline(sb.Settings.V.TimeoutSeconds)
-			sb.SuspendedAt, sb.ResumableUntil = 0, 0
+			if !sb.Moving { // else it is the same run
+				sb.StartedAt, sb.ExpiresAt = now, now.Deadline(sb.Settings.V.TimeoutSeconds)
+			}
+			sb.MeteredAt, sb.SuspendedAt, sb.ResumableUntil, sb.Moving, sb.Stored = now, 0, 0, false, false
+		case s.to == apiv1.Suspended && sb.Moving:
+			sb.SuspendedAt = now
 		case s.to == apiv1.Suspended && from != apiv1.Resuming:
 			sb.SuspendedAt, sb.ResumableUntil = now, now.Deadline(sb.Settings.V.RetentionSeconds)
 		case s.to == apiv1.Deleting:

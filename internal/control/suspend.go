@@ -20,11 +20,16 @@ const (
 	forced                   // loses the processes if they cannot be kept
 )
 
+// movingReason marks a suspension after which the same run goes on elsewhere.
+const movingReason = "it is moving to another node"
+
 // SuspendSandbox writes a sandbox's processes to disk and frees its machine.
 func (m *Manager) SuspendSandbox(c Caller, id string) (apiv1.Sandbox, error) {
 	return m.alter(c, id, func(sb store.Sandbox) (store.Sandbox, error) {
-		if sb.Status == apiv1.Suspended {
-			return sb, nil
+		if sb.Moving {
+			return sb, errMoved
+		} else if sb.Status == apiv1.Suspended {
+			return m.storeSuspended(sb)
 		}
 		return m.suspend(sb, "", requested)
 	})
@@ -62,6 +67,13 @@ func (m *Manager) suspend(sb store.Sandbox, reason string, u urgency) (store.San
 	if err = m.node.Freeze(ctx, sb.Machine, sb.Checkpoint); err == nil {
 		checkpointBytes, err = m.node.Persist(holdings(sb))
 	}
+	var parcel string
+	if err == nil {
+		if parcel, err = m.shipSandbox(sb, usage); u == forced { // tidy tries again
+			m.logFailure("uploading a suspended sandbox", sb.ID, err)
+			err = nil
+		}
+	}
 	if err != nil {
 		err = m.nodeFault("suspending the sandbox", sb.ID, err)
 		if u == forced {
@@ -69,8 +81,10 @@ func (m *Manager) suspend(sb store.Sandbox, reason string, u urgency) (store.San
 		}
 		return sb, errors.Join(err, m.abandonSuspend(sb))
 	}
+	stored := sb.BaseBytes + usage.DiskBytes
 	suspended, err := m.move(sb.ID, step{to: apiv1.Suspended, reason: reason, event: apiv1.EventSuspended, change: func(_ *store.Tx, sb *store.Sandbox) error {
-		sb.StoredBytes += checkpointBytes - usage.MemoryBytes
+		sb.StoredBytes = stored + checkpointBytes
+		sb.Parcel, sb.Stored, sb.Moving = cmp.Or(parcel, sb.Parcel), parcel != "", reason == movingReason
 		return nil
 	}})
 	if fault.Is(err, apiv1.ErrInvalidState) {
@@ -133,8 +147,11 @@ func (m *Manager) tryLose(sb store.Sandbox, cause string) (store.Sandbox, error)
 		return sb, err
 	}
 	usage, _ := m.node.Usage(node.Claim{Disk: sb.Disk})
+	parcel, err := m.shipSandbox(store.Sandbox{Row: sb.Row, Heritage: sb.Heritage, Disk: sb.Disk, Parcel: sb.Parcel, BaseBytes: sb.BaseBytes}, usage)
+	m.logFailure("uploading a suspended sandbox", sb.ID, err) // tidy tries again
 	lost, err := m.move(sb.ID, step{to: apiv1.Suspended, reason: lossReason(cause), event: apiv1.EventDied, change: func(_ *store.Tx, sb *store.Sandbox) error {
 		sb.Checkpoint, sb.StoredBytes = "", sb.BaseBytes+usage.DiskBytes
+		sb.Parcel, sb.Stored = cmp.Or(parcel, sb.Parcel), parcel != ""
 		return nil
 	}})
 	if err != nil {

@@ -66,7 +66,7 @@ func (m *Manager) ShareToken(c Caller, id string) error {
 	if err != nil || strings.Contains(sb.TokenKeys, c.key.ID) {
 		return err
 	}
-	return m.db.Write(func(tx *store.Tx) error {
+	return m.db.Write(store.Within(c.account.ID), func(tx *store.Tx) error {
 		_, err := store.Sandboxes.Update(tx, id, func(sb *store.Sandbox) error {
 			if holders := append(strings.Fields(sb.TokenKeys), c.key.ID); !ended(*sb) {
 				sb.TokenKeys = strings.Join(holders[max(len(holders)-maxTokenHolders, 0):], " ")

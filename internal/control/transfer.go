@@ -50,7 +50,7 @@ func unfinishedImports() store.Where {
 // leaves nothing of it.
 func (m *Manager) ImportSnapshot(ctx context.Context, c Caller, req apiv1.ImportSnapshot, stream io.Reader) (apiv1.Snapshot, error) {
 	group, err := findGroup(m.db, c, req.GroupID)
-	if err := cmp.Or(c.mayWrite(), err, checkName("snp", req.Name), node.Shortage{Disk: m.node.Shortage().Disk}.Err()); err != nil {
+	if err := cmp.Or(c.mayWrite(), err, checkName("snp", req.Name), m.needNode(), node.Shortage{Disk: m.node.Shortage().Disk}.Err()); err != nil {
 		return apiv1.Snapshot{}, err
 	}
 	r, err := archive.NewReader(stream)
@@ -65,7 +65,7 @@ func (m *Manager) ImportSnapshot(ctx context.Context, c Caller, req apiv1.Import
 	s.Owner = store.Owner{AccountID: c.account.ID, GroupID: group.ID}
 
 	defer m.locks.hold(s.ID)()
-	err = m.db.Write(func(tx *store.Tx) error {
+	err = m.db.Write(store.Within(c.account.ID), func(tx *store.Tx) error {
 		t, err := m.terms(tx, s.Owner)
 		if err != nil {
 			return err
@@ -90,7 +90,7 @@ func (m *Manager) ImportSnapshot(ctx context.Context, c Caller, req apiv1.Import
 // planImport returns the pending snapshot that a manifest asks for. It has no
 // name yet, so that a restore by that name does not wait for an upload.
 func (m *Manager) planImport(c Caller, req apiv1.ImportSnapshot, manifest archive.Manifest) (s store.Snapshot, err error) {
-	s = store.Snapshot{Row: m.newRow("snp"), Kind: apiv1.KindFilesystem, Status: apiv1.SnapshotPending, Held: true}
+	s = store.Snapshot{Row: m.newRow("snp"), Kind: apiv1.KindFilesystem, Status: apiv1.SnapshotPending, Held: true, Node: m.self}
 	switch hasProcesses := manifest.Recipe != nil; {
 	case req.Processes == "true" && !hasProcesses:
 		return s, errNoProcesses
@@ -159,6 +159,9 @@ func (m *Manager) receive(ctx context.Context, c Caller, s store.Snapshot, name 
 	m.storing.RLock()
 	defer m.storing.RUnlock()
 	usable, err := m.usableImages(c, r.Manifest.Image.Digest)
+	if len(usable) > 0 {
+		err = m.fetchShared(usable[0])
+	}
 	if err != nil {
 		return s, err
 	}
@@ -169,12 +172,17 @@ func (m *Manager) receive(ctx context.Context, c Caller, s store.Snapshot, name 
 	if err != nil {
 		return s, err
 	}
+	s.ImageDigest, s.DiskBytes = held.Image, held.DiskBytes
+	parcel, err := m.shipSnapshot(s)
+	if err != nil {
+		return s, m.nodeFault("storing the snapshot", s.ID, err)
+	}
 	return m.changeImport(s.ID, func(tx *store.Tx, s *store.Snapshot) (err error) {
 		if img, err := findImage(tx, c, s.Image); err != nil || img.Digest != held.Image {
 			s.Image = strings.TrimSuffix(s.Image, importedSuffix) + importedSuffix
 		}
 		s.Seq, s.CreatedAt, s.AvailableAt = m.db.NextSeq(), m.now(), m.now() // it is the newest of its name
-		s.Name, s.Status, s.ImageDigest = name, apiv1.SnapshotAvailable, held.Image
+		s.Name, s.Status, s.ImageDigest, s.Parcel = name, apiv1.SnapshotAvailable, held.Image, parcel
 		s.ExpiresAt, err = m.expiry(m.plans[c.account.Plan], s.CreatedAt, apiv1.Expiry{})
 		return err
 	})
@@ -207,7 +215,7 @@ func (m *Manager) growImport(c Caller, id string, held node.Imported) error {
 
 // changeImport updates a pending import, and fails if that has been deleted.
 func (m *Manager) changeImport(id string, change func(*store.Tx, *store.Snapshot) error) (s store.Snapshot, err error) {
-	err = m.db.Write(func(tx *store.Tx) (err error) {
+	err = m.db.Write(store.Snapshots.Owning(id), func(tx *store.Tx) (err error) {
 		s, err = store.Snapshots.Update(tx, id, func(s *store.Snapshot) error {
 			if s.Status != apiv1.SnapshotPending {
 				return fault.New(apiv1.ErrInvalidState, "snapshot %s was deleted while it was being imported", id)
@@ -224,7 +232,7 @@ func (m *Manager) abandonImport(s store.Snapshot) {
 	defer m.litter.ring() // for its image, if it got that far
 	err := m.release(snapshotHoldings(s))
 	if err == nil {
-		err = m.db.Write(func(tx *store.Tx) error { return store.Snapshots.Delete(tx, unfinishedImports().Is("id", s.ID)) })
+		err = m.db.Write(store.Within(s.AccountID), func(tx *store.Tx) error { return store.Snapshots.Delete(tx, unfinishedImports().Is("id", s.ID)) })
 	}
 	if err != nil {
 		m.logFailure("removing a failed import", s.ID, err)
@@ -236,5 +244,5 @@ func (m *Manager) abandonImport(s store.Snapshot) {
 // forgetImports drops the imports that an earlier server had begun, which
 // leaves what they hold to the sweep.
 func (m *Manager) forgetImports() error {
-	return m.db.Write(func(tx *store.Tx) error { return store.Snapshots.Delete(tx, unfinishedImports()) })
+	return m.db.Write(store.Within("imports"), func(tx *store.Tx) error { return store.Snapshots.Delete(tx, unfinishedImports().On(m.self)) })
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/felixge/httpsnoop"
 
 	"github.com/amberbox/amberbox/apiv1"
+	"github.com/amberbox/amberbox/internal/cluster"
 	"github.com/amberbox/amberbox/internal/control"
 	"github.com/amberbox/amberbox/internal/fault"
 	"github.com/amberbox/amberbox/internal/preview"
@@ -30,11 +31,13 @@ const (
 	maxBodyBytes = 2 << 20
 
 	sandboxPrefix = "sbx_"
+	headerAPIKey  = "X-API-Key"
 )
 
 type door struct {
 	mux   *http.ServeMux
 	m     *control.Manager
+	relay *cluster.Relay
 	log   *slog.Logger
 	ports *preview.Proxy
 	// tokens finds whose a signed URL is.
@@ -44,8 +47,8 @@ type door struct {
 }
 
 // New returns a handler that serves E2B's routes and hosts, and leaves the rest to next.
-func New(m *control.Manager, log *slog.Logger, previews preview.Domain, next http.Handler) http.Handler {
-	d := &door{mux: http.NewServeMux(), m: m, log: log, ports: &preview.Proxy{Domain: previews, Log: log}, tokens: m.NewTokenFinder()}
+func New(m *control.Manager, relay *cluster.Relay, log *slog.Logger, previews preview.Domain, next http.Handler) http.Handler {
+	d := &door{mux: http.NewServeMux(), m: m, relay: relay, log: log, ports: &preview.Proxy{Domain: previews, Log: log}, tokens: m.NewTokenFinder()}
 	d.registerSandboxes()
 	d.registerSnapshots()
 	d.registerUnsupported()
@@ -106,7 +109,10 @@ type call struct {
 func (d *door) handle(pattern string, serve func(call) error) {
 	d.route(pattern, func(w http.ResponseWriter, r *http.Request) (err error) {
 		c := call{Request: r, w: w, id: ourID(r.PathValue("id"))}
-		if c.caller, err = d.m.Authenticate(r.Header.Get("X-API-Key")); fault.Is(err, apiv1.ErrUnauthorized) {
+		if err := d.relayCall(c); err != nil {
+			return err
+		}
+		if c.caller, err = d.m.Authenticate(r.Header.Get(headerAPIKey)); fault.Is(err, apiv1.ErrUnauthorized) {
 			return fault.New(apiv1.ErrUnauthorized, "the API key is missing or unknown; 'amberbox env --e2b' prints the variables to set")
 		} else if err != nil {
 			return err
@@ -118,6 +124,21 @@ func (d *door) handle(pattern string, serve func(call) error) {
 		}
 		return err
 	})
+}
+
+// relayCall takes a call to the node that it needs, if any; see cluster.Relay.
+func (d *door) relayCall(c call) error {
+	switch {
+	case c.PathValue("id") != "" && c.Pattern != "GET /sandboxes/{id}":
+		return d.relay.ToSandbox(c.w, c.Request, c.id)
+	case c.Method == http.MethodPost && strings.HasSuffix(c.URL.Path, "/sandboxes"):
+		return d.relay.ToNode(c.w, c.Request, c.Header.Get(headerAPIKey), maxBodyBytes, func(body []byte) apiv1.CreateSandbox {
+			var req createRequest
+			_ = json.Unmarshal(body, &req) // the node says what is wrong with it
+			return apiv1.CreateSandbox{SnapshotID: untagged(req.TemplateID), Image: untagged(req.TemplateID)}
+		})
+	}
+	return nil
 }
 
 // read decodes the body, which may be empty. An unknown field may be a

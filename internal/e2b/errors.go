@@ -10,6 +10,7 @@ import (
 
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/agent"
+	"github.com/amberbox/amberbox/internal/cluster"
 	"github.com/amberbox/amberbox/internal/fault"
 )
 
@@ -47,6 +48,9 @@ func (d *door) public(err error) *apiv1.Error {
 }
 
 func (d *door) refuse(w http.ResponseWriter, err error) {
+	if errors.Is(err, cluster.ErrRelayed) {
+		return
+	}
 	cause := d.public(err)
 	status := cause.Status
 	switch cause.Type {

@@ -26,7 +26,7 @@ const (
 )
 
 func (d *door) download(w http.ResponseWriter, r *http.Request) error {
-	g, err := d.guestOfFile(r, "read")
+	g, err := d.guestOfFile(w, r, "read")
 	if err != nil {
 		return err
 	}
@@ -65,7 +65,7 @@ type written struct {
 }
 
 func (d *door) upload(w http.ResponseWriter, r *http.Request) error {
-	g, err := d.guestOfFile(r, "write")
+	g, err := d.guestOfFile(w, r, "write")
 	if err != nil {
 		return err
 	}

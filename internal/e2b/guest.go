@@ -25,8 +25,11 @@ type guest struct {
 	user   string // empty for the sandbox's own
 }
 
-func (d *door) guestOf(r *http.Request) (g guest, err error) {
+func (d *door) guestOf(w http.ResponseWriter, r *http.Request) (g guest, err error) {
 	g = guest{door: d, id: ourID(r.Header.Get(headerSandbox))}
+	if err := d.relay.ToSandbox(w, r, g.id); err != nil {
+		return g, err
+	}
 	g.user, _, _ = r.BasicAuth()
 	g.caller, err = d.m.AuthenticateToken(g.id, control.ForGuest, r.Header.Get(headerAccessToken))
 	return g, err
@@ -62,7 +65,7 @@ func (g guest) notRunning(err error) error {
 
 // health says whether the sandbox would take a command, and does not wake it.
 func (d *door) health(w http.ResponseWriter, r *http.Request) error {
-	g, err := d.guestOf(r)
+	g, err := d.guestOf(w, r)
 	if err != nil {
 		return err
 	}

@@ -29,6 +29,9 @@ func namesPort(r *http.Request) bool {
 func (d *door) visitByHost(w http.ResponseWriter, r *http.Request, label string) error {
 	name, token, _ := strings.Cut(label, ".")
 	port, id, _ := strings.Cut(name, "-")
+	if err := d.relay.ToSandbox(w, r, ourID(id)); err != nil {
+		return err
+	}
 	purpose := control.ForPorts
 	if private := r.Header.Get(headerTrafficToken); private != "" {
 		purpose, token = control.ForPrivatePorts, private
@@ -47,7 +50,7 @@ func (d *door) visitByHost(w http.ResponseWriter, r *http.Request, label string)
 
 // visitByHeaders serves clients that reach a port as they reach the sandbox plane.
 func (d *door) visitByHeaders(w http.ResponseWriter, r *http.Request) error {
-	g, err := d.guestOf(r)
+	g, err := d.guestOf(w, r)
 	if err != nil {
 		return err
 	}

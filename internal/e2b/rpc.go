@@ -2,11 +2,14 @@ package e2b
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"sync"
 	"time"
 
 	"connectrpc.com/connect"
+
+	"github.com/amberbox/amberbox/internal/cluster"
 )
 
 const (
@@ -26,7 +29,9 @@ func guestIn(ctx context.Context) guest { return ctx.Value(guestKey{}).(guest) }
 func (d *door) serveRPC(procedure string, handler http.Handler) {
 	refusals := connect.NewErrorWriter()
 	d.route("POST "+procedure, func(w http.ResponseWriter, r *http.Request) error {
-		if g, err := d.guestOf(r); err != nil {
+		if g, err := d.guestOf(w, r); errors.Is(err, cluster.ErrRelayed) {
+			return err
+		} else if err != nil {
 			_ = refusals.Write(w, r, d.rpcError(err))
 		} else {
 			handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), guestKey{}, g)))

@@ -21,11 +21,11 @@ var signatureShape = regexp.MustCompile(`^v1_[A-Za-z0-9+/]{43}$`)
 
 // guestOfFile is guestOf for a transfer, whose URL may be signed instead.
 // Such a URL names no sandbox, so its signature is tried with each one's tokens.
-func (d *door) guestOfFile(r *http.Request, operation string) (g guest, err error) {
+func (d *door) guestOfFile(w http.ResponseWriter, r *http.Request, operation string) (g guest, err error) {
 	query := r.URL.Query()
 	signature, expiry, user := query.Get("signature"), query.Get("signature_expiration"), query.Get("username")
 	if signature == "" {
-		g, err = d.guestOf(r)
+		g, err = d.guestOf(w, r)
 		g.user = cmp.Or(user, g.user)
 		return g, err
 	}
@@ -54,6 +54,9 @@ func (d *door) guestOfFile(r *http.Request, operation string) (g guest, err erro
 		return g, err
 	} else if token == "" {
 		return g, fault.New(apiv1.ErrUnauthorized, "the signature is invalid, or its sandbox has ended")
+	}
+	if err := d.relay.ToSandbox(w, r, id); err != nil {
+		return g, err
 	}
 	g = guest{door: d, id: id, user: user}
 	g.caller, err = d.m.AuthenticateToken(id, control.ForGuest, token)

@@ -74,6 +74,9 @@ func (f *flow) admit(c claim) error {
 	if err := context.Cause(f.ctx); err != nil {
 		return err
 	}
+	if open := g.gateway.open; open != nil && !open() {
+		return errClosed
+	}
 	if err := c(g.rules.Load()); err != nil {
 		return err
 	}

@@ -13,6 +13,8 @@ import (
 	"net/netip"
 	"net/url"
 	"sync"
+
+	"github.com/amberbox/amberbox/internal/pki"
 )
 
 // Config holds the operator's settings.
@@ -21,7 +23,9 @@ type Config struct {
 	AllowCIDRs []netip.Prefix // special ranges that policies may allow
 	Proxy      *url.URL       // an upstream HTTP proxy, or nil
 	CADir      string         // keeps the CA that signs for hosts with secrets
-	Log        *slog.Logger
+	// Open, if set, is asked before anything new goes out, whatever the rules say.
+	Open func() bool
+	Log  *slog.Logger
 }
 
 // Gateway holds what the gates of one server share.
@@ -31,6 +35,7 @@ type Gateway struct {
 	nameservers nameservers
 	authority   *authority
 	budget      *budget
+	open        func() bool
 	log         *slog.Logger
 
 	mu    sync.Mutex
@@ -60,13 +65,14 @@ func New(cfg Config) (*Gateway, error) {
 		nameservers: servers,
 		authority:   authority,
 		budget:      budget,
+		open:        cfg.Open,
 		log:         cmp.Or(cfg.Log, slog.Default()),
 		gates:       map[*Gate]bool{},
 	}, nil
 }
 
 // CACert returns, as PEM, the certificate that guests must trust for secrets to work.
-func (gw *Gateway) CACert() []byte { return gw.authority.certPEM() }
+func (gw *Gateway) CACert() []byte { return pki.CertPEM(gw.authority.root) }
 
 // Namespace is a sandbox's link.
 type Namespace interface {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -14,6 +15,7 @@ import (
 	"net/http/httputil"
 
 	"github.com/amberbox/amberbox/apiv1"
+	"github.com/amberbox/amberbox/internal/cluster"
 	"github.com/amberbox/amberbox/internal/control"
 	"github.com/amberbox/amberbox/internal/fault"
 )
@@ -22,12 +24,13 @@ import (
 const maxHeaderBytes = 64 << 10
 
 // Opener admits a request whose host has a label, and returns its way to a port.
-type Opener func(ctx context.Context, label string) (_ *control.Line, port int, _ error)
+type Opener func(ctx context.Context, label string, admit func(sandboxID string) error) (_ *control.Line, port int, _ error)
 
 // Proxy passes requests on to the servers in sandboxes.
 type Proxy struct {
 	Domain Domain
 	Open   Opener
+	Relay  *cluster.Relay
 	Log    *slog.Logger
 }
 
@@ -38,14 +41,14 @@ func (p *Proxy) Before(next http.Handler) http.Handler {
 		label, ok := p.Domain.Label(r.Host)
 		if !ok {
 			next.ServeHTTP(w, r)
-		} else if err := p.serve(w, r, label); err != nil {
+		} else if err := p.serve(w, r, label); err != nil && !errors.Is(err, cluster.ErrRelayed) {
 			p.refuse(w, err)
 		}
 	})
 }
 
 func (p *Proxy) serve(w http.ResponseWriter, r *http.Request, label string) error {
-	line, port, err := p.Open(r.Context(), label)
+	line, port, err := p.Open(r.Context(), label, func(id string) error { return p.Relay.ToSandbox(w, r, id) })
 	if err != nil {
 		return err
 	}

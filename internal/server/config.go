@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/pflag"
@@ -21,6 +22,8 @@ const (
 	DefaultDataDir = "/var/lib/amberbox"
 	DefaultListen  = "127.0.0.1:7340"
 )
+
+const defaultNodeListen = ":7341"
 
 // Config is a server's settings.
 type Config struct {
@@ -35,6 +38,13 @@ type Config struct {
 
 	EgressResolver, EgressProxy string
 	EgressAllowCIDRs            []string
+
+	DatabaseURL, ObjectStore, ClusterDir string
+	CollectEvery                         time.Duration
+	// These are a node's.
+	Name, Advertise string
+	Lease           time.Duration
+	DrainOnStop     bool
 
 	LogLevel  slog.Level
 	LogFormat string
@@ -64,10 +74,29 @@ func (c *Config) Flags() *pflag.FlagSet {
 	f.StringVar(&c.EgressResolver, "egress-resolver", "", "DNS server `address` for sandboxes (default: the host's)")
 	f.StringSliceVar(&c.EgressAllowCIDRs, "egress-allow-cidr", nil, "private or other special `range` that policies may allow; repeatable")
 	f.StringVar(&c.EgressProxy, "egress-proxy", "", "`URL` of an HTTP proxy for sandboxes' connections")
+	f.StringVar(&c.DatabaseURL, "database-url", "", "`URL` of a cluster's PostgreSQL database")
+	f.StringVar(&c.ObjectStore, "object-store", "", "`URL` of a cluster's bucket, such as s3://amberbox?endpoint=https://s3.example.com")
+	f.StringVar(&c.ClusterDir, "cluster-dir", "", "`folder` with a cluster's keys, from 'amberbox cluster init'")
+	f.DurationVar(&c.CollectEvery, "collect-every", 10*time.Minute, "how often a replica removes unneeded objects from the bucket")
 	f.TextVar(&c.LogLevel, "log-level", slog.LevelInfo, "least `level` to log: debug, info, warn or error")
 	f.StringVar(&c.LogFormat, "log-format", "text", "text or json")
 	f.Var(&c.Sizes, "sizes", `further sizes, such as 'tiny = {cpus = 1, memory = "512MiB", disk = "5GiB"}'`)
 	f.Var(&c.Plans, "plans", `further plans, such as 'trial = {account-sandboxes = 2}'`)
+	return f
+}
+
+// NodeFlags is Flags for a cluster's node.
+func (c *Config) NodeFlags() *pflag.FlagSet {
+	f := c.Flags()
+	f.StringVar(&c.Name, "name", "", "the node's `name`, fixed at its first start (default: the host's)")
+	f.StringVar(&c.Advertise, "advertise", "", "`address` by which replicas and other nodes reach it (default: the host's name, and listen's port)")
+	f.DurationVar(&c.Lease, "lease", 30*time.Second, "how long it may be cut off from the database, or stopped, before it is lost")
+	f.BoolVar(&c.DrainOnStop, "drain-on-stop", false, "move its sandboxes away before it stops")
+	listen := f.Lookup("listen")
+	c.Listen, listen.DefValue, listen.Usage = defaultNodeListen, defaultNodeListen, "`address` for the cluster's other members"
+	for _, name := range []string{"tls-cert", "tls-key", "collect-every"} {
+		f.Lookup(name).Hidden = true
+	}
 	return f
 }
 

@@ -53,8 +53,10 @@ func TestDocumentedConfig(t *testing.T) {
 		require.EqualValues(t, 2, c.Plans["trial"].AccountSandboxes)
 		require.Contains(t, c.Plans, "metered")
 	}
-	new(Config).Flags().VisitAll(func(f *pflag.Flag) {
-		require.True(t, strings.Contains(string(doc), f.Name+"`"), "document %s", f.Name)
+	cluster, err := os.ReadFile("../../docs/cluster.md")
+	require.NoError(t, err)
+	new(Config).NodeFlags().VisitAll(func(f *pflag.Flag) {
+		require.True(t, strings.Contains(string(doc)+string(cluster), f.Name+"`"), "document %s", f.Name)
 	})
 }
 

@@ -27,6 +27,9 @@ const (
 	imagesDir     = "images"
 	caDir         = "ca"
 	bootstrapFile = "base.tar"
+	// nodeFile makes the folder a cluster node's.
+	nodeFile          = "node.json"
+	movedDatabaseFile = DatabaseFile + ".moved"
 )
 
 func (c *Config) path(name string) string { return filepath.Join(c.DataDir, name) }
@@ -138,7 +141,7 @@ func Purge(ctx context.Context, c Config) error {
 	// The lock goes last: it marks the folder as one that a repeated purge may touch.
 	for _, name := range []string{
 		imagesDir, caDir, bootstrapFile, AdminKeyFile, secretKeyFile, LogFile,
-		DatabaseFile, DatabaseFile + "-wal", DatabaseFile + "-shm", lockFile,
+		DatabaseFile, DatabaseFile + "-wal", DatabaseFile + "-shm", movedDatabaseFile, nodeFile, lockFile,
 	} {
 		if err := errors.Join(os.RemoveAll(c.path(name+".new")), os.RemoveAll(c.path(name))); err != nil {
 			return err

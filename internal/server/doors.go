@@ -11,6 +11,7 @@ import (
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/client"
 	"github.com/amberbox/amberbox/internal/api"
+	"github.com/amberbox/amberbox/internal/cluster"
 	"github.com/amberbox/amberbox/internal/console"
 	"github.com/amberbox/amberbox/internal/control"
 	"github.com/amberbox/amberbox/internal/e2b"
@@ -21,13 +22,13 @@ import (
 )
 
 // doors returns the handler of every front door. Each leaves what is not its own to the one before it here.
-func (p *parts) doors(m *control.Manager, metrics *api.Metrics) http.Handler {
+func (p *parts) doors(m *control.Manager, relay *cluster.Relay, metrics *api.Metrics) http.Handler {
 	domain := p.front.previews
-	v1 := api.New(m, p.log, metrics, domain)
+	v1 := api.New(m, relay, p.log, metrics, domain)
 	h := mcpDoor(m, p.log, v1)
-	h = console.New(console.Config{Manager: m, V1: v1, Previews: domain, PublicURL: p.PublicURL, Log: p.log}, h)
-	h = (&preview.Proxy{Domain: domain, Open: m.OpenPreview, Log: p.log}).Before(h)
-	return e2b.New(m, p.log, domain, h)
+	h = console.New(console.Config{Manager: m, Relay: relay, V1: v1, Previews: domain, PublicURL: p.PublicURL, Log: p.log}, h)
+	h = (&preview.Proxy{Domain: domain, Open: m.OpenPreview, Relay: relay, Log: p.log}).Before(h)
+	return e2b.New(m, relay, p.log, domain, h)
 }
 
 // mcpDoor adds /v1/mcp to v1, which its tools call with the request's key.

@@ -19,24 +19,33 @@ func (c *Config) listen(log *slog.Logger) (net.Listener, error) {
 	if c.TLSCert == "" || c.TLSKey == "" {
 		return nil, errors.New("give both tls-cert and tls-key, or neither")
 	}
-	files := &certificateFiles{cert: c.TLSCert, key: c.TLSKey}
-	if _, err := files.current(); err != nil {
-		return nil, fmt.Errorf("load the TLS certificate: %w", err)
+	own, err := followCertificate(c.TLSCert, c.TLSKey, log)
+	if err != nil {
+		return nil, err
 	}
 	listener, err := bind(c.Listen)
 	if err != nil {
 		return nil, err
 	}
 	return tls.NewListener(listener, &tls.Config{
-		MinVersion: tls.VersionTLS12,
-		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-			cert, err := files.current()
-			if err != nil {
-				log.Warn("the TLS files have changed and do not load; the last certificate is kept", "error", err)
-			}
-			return cert, nil
-		},
+		MinVersion:     tls.VersionTLS12,
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return own(), nil },
 	}), nil
+}
+
+// followCertificate returns a function that gives the files' latest certificate.
+func followCertificate(cert, key string, log *slog.Logger) (func() *tls.Certificate, error) {
+	files := &certificateFiles{cert: cert, key: key}
+	if _, err := files.current(); err != nil {
+		return nil, fmt.Errorf("load the TLS certificate: %w", err)
+	}
+	return func() *tls.Certificate {
+		cert, err := files.current()
+		if err != nil {
+			log.Warn("the TLS files have changed and do not load; the last certificate is kept", "error", err)
+		}
+		return cert
+	}, nil
 }
 
 // bind gives an address in use a moment to come free: a child that a killed

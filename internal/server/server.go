@@ -3,19 +3,19 @@
 package server
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"net"
 	"net/http"
+	"path/filepath"
 	"time"
 
 	"github.com/jonboulle/clockwork"
 
 	"github.com/amberbox/amberbox/internal/control"
-	"github.com/amberbox/amberbox/internal/preview"
 )
 
 // Options are what a program that embeds the server may replace.
@@ -34,36 +34,40 @@ const (
 	stopTime = time.Minute
 )
 
-// Run serves until ctx ends. Sandboxes outlive it.
+// Run serves until ctx ends, as a single host or as a cluster's replica. Sandboxes outlive it.
 func Run(ctx context.Context, c Config, opts Options) error {
-	log, err := c.logger(opts.Log)
+	p, err := newParts(c, opts)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(c.Plans.check(c.Sizes), checkHost(c)); err != nil {
+	defer p.close()
+	if c.inCluster() {
+		return p.runReplica(ctx)
+	}
+	if err := p.claimHost(); err != nil {
 		return err
 	}
-	previews, err := preview.NewDomain(c.PreviewDomain, c.PublicURL)
+	if exists(p.path(nodeFile)) {
+		return fmt.Errorf("%s is a cluster node's data folder; run 'amberbox node' on it", p.DataDir)
+	}
+	listener, err := p.listen(p.log)
 	if err != nil {
 		return err
 	}
-	lock, err := c.claimDataDir()
-	if err != nil {
+	return p.serve(ctx, listener, p.front, func(ctx context.Context) error {
+		_, err := p.open(ctx)
 		return err
-	}
-	defer lock.Close()
-	listener, err := c.listen(log)
-	if err != nil {
-		return err
-	}
+	}, nil)
+}
 
+// serve answers requests from before open until after leave, which may be nil.
+func (p *parts) serve(ctx context.Context, listener net.Listener, h http.Handler, open func(context.Context) error, leave func()) error {
 	requests, cutRequests := context.WithCancel(context.Background())
 	defer cutRequests()
-	front := newFront(previews)
 	web := &http.Server{
-		Handler:           front,
+		Handler:           h,
 		BaseContext:       func(net.Listener) context.Context { return requests },
-		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelDebug),
+		ErrorLog:          slog.NewLogLogger(p.log.Handler(), slog.LevelDebug),
 		ReadHeaderTimeout: 30 * time.Second,
 		IdleTimeout:       5 * time.Minute,
 		MaxHeaderBytes:    64 << 10,
@@ -72,26 +76,33 @@ func Run(ctx context.Context, c Config, opts Options) error {
 	failed := make(chan error, 1)
 	go func() { failed <- web.Serve(listener) }()
 
-	p := &parts{Config: c, opts: opts, log: log, front: front}
-	defer p.close()
-	if err := p.open(ctx); err != nil {
-		if ctx.Err() != nil {
-			return nil
-		}
-		return err
+	if err := open(ctx); err != nil {
+		return unlessStopped(ctx, err)
 	}
-	log.Info("serving", "address", listener.Addr().String(), "tls", c.TLSCert != "", "admin_key_file", c.path(AdminKeyFile))
+	p.log.Info("serving", "address", listener.Addr().String(), "tls", p.TLSCert != "" || p.member != nil,
+		"admin_key_file", filepath.Join(cmp.Or(p.ClusterDir, p.DataDir), AdminKeyFile))
 	select {
 	case err := <-failed:
 		return err
 	case <-ctx.Done():
 	}
 
-	log.Info("stopping; sandboxes run on, with no network until the next start")
+	if leave != nil {
+		leave()
+	}
+	p.log.Info("stopping; this host's sandboxes run on, with no network until the next start")
 	defer time.AfterFunc(drainTime, cutRequests).Stop()
 	stopping, cancel := context.WithTimeout(context.Background(), drainTime+stopTime)
 	defer cancel()
 	return web.Shutdown(stopping)
+}
+
+// unlessStopped drops the error of a start that was told to stop.
+func unlessStopped(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
 }
 
 func (c *Config) logger(w io.Writer) (*slog.Logger, error) {

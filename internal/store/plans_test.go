@@ -22,7 +22,7 @@ func crowd(t *testing.T, s *Store, count int, status apiv1.Status) {
 	for column, value := range map[string]string{"id": "'sbx' || n", "seq": "n", "status": "iif(n % 1000, status, 'running')"} {
 		columns[slices.Index(columns, column)] = value
 	}
-	require.NoError(t, s.Write(func(tx *Tx) error {
+	require.NoError(t, s.Write(Scope{}, func(tx *Tx) error {
 		return tx.exec(`WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < ?)
 			INSERT INTO sandboxes (`+strings.Join(Sandboxes.columns, ", ")+`)
 			SELECT `+strings.Join(columns, ", ")+` FROM numbers, sandboxes WHERE id = ?`, count, first.ID)
@@ -32,15 +32,16 @@ func crowd(t *testing.T, s *Store, count int, status apiv1.Status) {
 // planOf runs work, and returns the steps by which its queries reach their tables.
 func planOf(t *testing.T, s *Store, work func(*Tx) error) (steps []string) {
 	t.Helper()
-	s.writer.prepared.Clear()
-	require.NoError(t, s.Write(work))
-	for query := range s.writer.prepared.Range {
+	writer := s.engine.(*sqlite).writer
+	writer.prepared.Clear()
+	require.NoError(t, s.Write(Scope{}, work))
+	for query := range writer.prepared.Range {
 		var rows []struct {
 			ID, Parent, Notused int
 			Detail              string
 		}
 		args := make([]any, strings.Count(query.(string), "?"))
-		require.NoError(t, sqlx.Select(s.writer.db, &rows, fmt.Sprint("EXPLAIN QUERY PLAN ", query), args...))
+		require.NoError(t, sqlx.Select(writer.db, &rows, fmt.Sprint("EXPLAIN QUERY PLAN ", query), args...))
 		for _, row := range rows {
 			if strings.HasPrefix(row.Detail, "SCAN") || strings.HasPrefix(row.Detail, "SEARCH") || strings.Contains(row.Detail, "ORDER BY") {
 				steps = append(steps, strings.NewReplacer("USING ", "", "COVERING ", "", "INDEX ", "", "sqlite_autoindex_", "").Replace(row.Detail))
@@ -120,16 +121,17 @@ func TestQueryPlans(t *testing.T) {
 		{"usage by sandbox", listing(Usages, group.Is("sandbox_id", "a")), []string{"SEARCH usage usage_by_sandbox (account_id=? AND sandbox_id=?)"}},
 		{"events", listing(Events, Is("sandbox_id", "a")), []string{"SEARCH events events_by_sandbox (sandbox_id=?)"}},
 
-		{"meter: accounts", func(tx *Tx) error { return errOf(MeteredAccounts(tx)) }, []string{"SEARCH accounts accounts_1 (id=?)", "SCAN sandboxes sandboxes_metered"}},
+		{"meter: accounts", func(tx *Tx) error { return errOf(MeteredAccounts(tx, "")) }, []string{"SEARCH accounts accounts_1 (id=?)", "SCAN sandboxes sandboxes_metered"}},
 		{"meter: sandboxes", selecting(Sandboxes, own.Metered()), []string{"SEARCH sandboxes sandboxes_metered (account_id=?)"}},
 		{"lapsed sandboxes", selecting(Sandboxes, LapsedSandboxes(1)), []string{"SEARCH sandboxes sandboxes_retained (resumable_until>? AND resumable_until<?)"}},
 		{"lapsed snapshots", selecting(Snapshots, LapsedSnapshots(1)), []string{"SEARCH snapshots snapshots_expiring (expires_at>? AND expires_at<?)"}},
-		{"next lapse", func(tx *Tx) error { return errOf(NextLapse(tx)) }, []string{"SEARCH sandboxes sandboxes_retained (resumable_until>?)", "SEARCH snapshots snapshots_expiring (expires_at>?)"}},
+		{"next lapse", func(tx *Tx) error { return errOf(NextLapse(tx, "")) }, []string{"SEARCH sandboxes sandboxes_retained (resumable_until>?)", "SEARCH snapshots snapshots_expiring (expires_at>?)"}},
 		{"tidy: sandboxes", selecting(Sandboxes, UnreleasedSandboxes()), []string{"SEARCH sandboxes sandboxes_by_status (status=?)", "SEARCH sandboxes sandboxes_unreleased (status=?)"}},
 		{"tidy: snapshots", selecting(Snapshots, UnreleasedSnapshots()), []string{"SEARCH snapshots snapshots_ended (held=? AND ended_at>?)"}},
 		{"tidy: forget", func(tx *Tx) error { return Forget(tx, 1, 1) }, []string{
 			"SEARCH sandboxes sandboxes_ended (ended_at>? AND ended_at<?)", "SEARCH events events_by_sandbox (sandbox_id=?)", "SEARCH ports ports_3 (sandbox_id=?)", "SEARCH labels labels_1 (id=?)",
 			"SEARCH snapshots snapshots_ended (held=? AND ended_at>? AND ended_at<?)", "SEARCH replays replays_by_age (created_at<?)",
+			"SCAN passes", "SCAN commits", // a few for each key, and none
 		}},
 		{"tidy: images", func(tx *Tx) error { return errOf(PinnedImages(tx)) }, []string{
 			"SEARCH sandboxes sandboxes_pinning (image_digest>?)", "SEARCH snapshots snapshots_pinning (image_digest>?)",
@@ -139,7 +141,7 @@ func TestQueryPlans(t *testing.T) {
 	for _, most := range []apiv1.Status{apiv1.Gone, apiv1.Suspended} {
 		t.Run("mostly "+string(most), func(t *testing.T) {
 			t.Parallel()
-			s := open(t)
+			s := openSQLite(t)
 			crowd(t, s, 100_000, most)
 			for _, c := range cases {
 				got := planOf(t, s, c.work)

@@ -1,6 +1,8 @@
 package store
 
 import (
+	"crypto/sha256"
+	"encoding/base64"
 	"errors"
 )
 
@@ -25,12 +27,19 @@ func (w Where) Unexpired(now Time) Where { return w.and("(expires_at = 0 OR expi
 
 // Labelled narrows w to the sandboxes whose metadata has the pair "key=value".
 func (w Where) Labelled(pair string) Where {
+	pair = label(pair)
 	if w.lead != "" {
 		return w.and("EXISTS (SELECT 1 FROM labels more WHERE more.id = sandboxes.id AND more.label = ?)", pair)
 	}
 	// The first pair leads, so that a page costs the same whether few or all have it.
 	w.lead, w.join = "labels", " CROSS JOIN sandboxes USING (id, seq, account_id, status)"
 	return w.Is("label", pair)
+}
+
+// label is a hash, since a pair may be too long for an index of PostgreSQL's.
+func label(pair string) string {
+	sum := sha256.Sum256([]byte(pair))
+	return base64.RawStdEncoding.EncodeToString(sum[:16])
 }
 
 // OfType narrows w to the events of a type, or of all types that start with it and a dot.
@@ -56,24 +65,27 @@ func UnreleasedSandboxes() Where {
 // UnreleasedSnapshots selects those that have ended and still hold something.
 func UnreleasedSnapshots() Where { return Is("held", true).and("ended_at > 0") }
 
-// NextLapse returns when the next retention or snapshot runs out.
-func NextLapse(q Querier) (Time, error) {
-	sandbox, err := Sandboxes.aggregate(q, "min(resumable_until)", Where{}.and("resumable_until > 0"))
-	if err != nil {
-		return 0, err
+// NextLapse returns when the next retention on a node runs out or, for the
+// empty name, the next snapshot if that is sooner.
+func NextLapse(q Querier, node string) (Time, error) {
+	sandbox, err := Sandboxes.aggregate(q, "min(resumable_until)", Where{}.and("resumable_until > 0").On(node))
+	if err != nil || node != "" {
+		return Time(sandbox), err
 	}
 	snapshot, err := Snapshots.aggregate(q, "min(expires_at)", Where{}.and("ended_at = 0 AND expires_at > 0"))
 	return Earliest(Time(sandbox), Time(snapshot)), err
 }
 
 // Forget removes the sandboxes and snapshots that ended before a time and hold
-// nothing, and the idempotency keys that were used before another.
+// nothing, and the idempotency keys, passes and writers' slots that were used before another.
 func Forget(tx *Tx, endedBefore, usedBefore Time) error {
 	ended := Where{}.and("ended_at > 0 AND ended_at < ?", endedBefore)
 	return errors.Join(
 		Sandboxes.Delete(tx, ended.and("disk = ''")),
 		Snapshots.Delete(tx, ended.Is("held", false)),
-		Replays.Delete(tx, Where{}.and("created_at < ?", usedBefore)))
+		Replays.Delete(tx, Where{}.and("created_at < ?", usedBefore)),
+		Passes.Delete(tx, Where{}.and("expires_at < ?", usedBefore)),
+		tx.exec("DELETE FROM commits WHERE used_at < ?", usedBefore))
 }
 
 // ForgetReplaysOf frees the idempotency key of the request that made id.
@@ -86,18 +98,19 @@ func SetLabels(tx *Tx, sandboxID string, metadata map[string]string) error {
 	err := tx.exec("DELETE FROM labels WHERE id = ?", sandboxID)
 	for key, value := range metadata {
 		err = errors.Join(err, tx.exec(`INSERT INTO labels (id, seq, account_id, status, label)
-			SELECT id, seq, account_id, status, ? FROM sandboxes WHERE id = ?`, key+"="+value, sandboxID))
+			SELECT id, seq, account_id, status, ? FROM sandboxes WHERE id = ?`, label(key+"="+value), sandboxID))
 	}
 	return err
 }
 
-// Holdings returns the names of all that the records hold on the node.
-func Holdings(q Querier) (map[string]bool, error) {
+// Holdings returns the names of all that the records hold on a node.
+func Holdings(q Querier, node string) (map[string]bool, error) {
 	return set(column[string](q, `
-		SELECT machine FROM sandboxes WHERE machine <> '' AND status <> 'suspended'
-		UNION ALL SELECT disk FROM sandboxes WHERE disk <> ''
-		UNION ALL SELECT checkpoint FROM sandboxes WHERE checkpoint <> ''
-		UNION ALL SELECT id FROM snapshots WHERE held`))
+		WITH own AS (SELECT machine, disk, checkpoint, status FROM sandboxes WHERE disk <> '' AND node = ?)
+		SELECT machine FROM own WHERE machine <> '' AND status <> 'suspended'
+		UNION ALL SELECT disk FROM own
+		UNION ALL SELECT checkpoint FROM own WHERE checkpoint <> ''
+		UNION ALL SELECT id FROM snapshots WHERE held AND (node = ? OR id IN (SELECT name FROM copies WHERE node = ?))`, node, node, node))
 }
 
 // PinnedImages returns the digests that have a name, a sandbox or a snapshot.
@@ -130,9 +143,10 @@ func StoredBytes(q Querier, accountID string) (int64, error) {
 	return images + snapshots + sandboxes, errors.Join(imagesErr, snapshotsErr, err)
 }
 
-// MeteredAccounts returns the accounts that have a sandbox being charged.
-func MeteredAccounts(q Querier) ([]Account, error) {
-	return Accounts.All(q, Where{}.and("id IN (SELECT account_id FROM sandboxes WHERE metered_at > 0)"))
+// MeteredAccounts returns the accounts that have a sandbox being charged on a node.
+func MeteredAccounts(q Querier, node string) ([]Account, error) {
+	w := Where{}.Metered().On(node)
+	return Accounts.All(q, Where{}.and("id IN (SELECT account_id FROM sandboxes"+w.sql()+")", w.args...))
 }
 
 // AddUsage adds to a sandbox's day, and takes the cost from its account's balance.
@@ -161,8 +175,8 @@ func AddEvent(tx *Tx, e Event) error {
 
 // TrimEvents keeps only a sandbox's newest events of one type.
 func TrimEvents(tx *Tx, sandboxID, eventType string, keep int) error {
-	return tx.exec(`DELETE FROM events WHERE sandbox_id = ?1 AND type = ?2 AND seq <= (
-		SELECT seq FROM events WHERE sandbox_id = ?1 AND type = ?2 ORDER BY seq DESC LIMIT 1 OFFSET ?3)`, sandboxID, eventType, keep)
+	return tx.exec(`DELETE FROM events WHERE sandbox_id = ? AND type = ? AND seq <= (
+		SELECT seq FROM events WHERE sandbox_id = ? AND type = ? ORDER BY seq DESC LIMIT 1 OFFSET ?)`, sandboxID, eventType, sandboxID, eventType, keep)
 }
 
 // StatusCount is how many sandboxes have one status.

@@ -18,6 +18,7 @@ var (
 	Usages    = table[Usage]("usage")
 	Credits   = table[Credit]("credits")
 	Replays   = table[Replay]("replays")
+	Passes    = table[Pass]("passes")
 )
 
 // Sealed is encrypted data. Empty data stays empty.
@@ -59,6 +60,7 @@ type Key struct {
 	Hint     string `db:"hint"`
 	ReadOnly bool   `db:"read_only"`
 	Admin    bool   `db:"admin"`
+	RestedAt Time   `db:"rested_at"` // see CountRequest
 }
 
 // Secret is a credential that the gateway adds to requests.
@@ -130,6 +132,15 @@ type Sandbox struct {
 	Disk       string `db:"disk"`
 	Checkpoint string `db:"checkpoint"`
 
+	// These are empty on a single host.
+	Node   string `db:"node"`   // that alone may change it. One that is stored may have none
+	Parcel string `db:"parcel"` // the last upload that its disk comes from
+	Stored bool   `db:"stored"` // it is suspended, and that upload is all of it
+	Moving bool   `db:"moving"` // a drain has suspended it, and its run is to go on
+	// Stranded marks one that failed with its node, whose files have yet to be recovered.
+	Stranded       bool   `db:"stranded"`
+	LastSnapshotID string `db:"last_snapshot_id"` // of one that failed with its node
+
 	BaseBytes   int64 `db:"base_bytes"`   // what its disk started with
 	StoredBytes int64 `db:"stored_bytes"` // its disk and checkpoint, while suspended
 	BootCount   int64 `db:"boot_count"`
@@ -155,6 +166,8 @@ type Snapshot struct {
 	Status      string `db:"status"`
 	Error       string `db:"error"`
 	Held        bool   `db:"held"` // whether the node may hold anything for it
+	Node        string `db:"node"` // that captured it, in a cluster
+	Parcel      string `db:"parcel"`
 	DiskBytes   int64  `db:"disk_bytes"`
 	MemoryBytes int64  `db:"memory_bytes"`
 	AvailableAt Time   `db:"available_at"`
@@ -206,4 +219,13 @@ type Replay struct {
 	Row
 	Fingerprint string         `db:"fingerprint"`
 	Results     JSON[[]string] `db:"results"`
+}
+
+// Pass stands in for a key for a while. Its id is a hash of its secret.
+type Pass struct {
+	Row
+	KeyID     string `db:"key_id"`
+	Kind      string `db:"kind"`
+	Content   Sealed `db:"content"` // under its secret
+	ExpiresAt Time   `db:"expires_at"`
 }

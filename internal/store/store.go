@@ -1,21 +1,19 @@
-// Package store keeps Amberbox's records in SQLite. It holds all the SQL and
-// none of the rules.
+// Package store keeps Amberbox's records: in SQLite on one host, and in
+// PostgreSQL for a cluster. It holds all the SQL and none of the rules.
 package store
 
 import (
 	"context"
+	"database/sql"
 	"embed"
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/url"
-	"runtime"
+	"math/rand/v2"
 	"sync"
 	"time"
 
-	"github.com/jmoiron/sqlx"
 	"github.com/pressly/goose/v3"
-	_ "modernc.org/sqlite" // the driver
 )
 
 //go:embed migrations
@@ -26,76 +24,47 @@ var ErrNotFound = errors.New("no such row")
 
 // Querier is a Store, for reads of what is committed, or a Tx.
 type Querier interface {
-	statement(query string) (*sqlx.Stmt, error)
+	statement(query string) (statement, error)
+}
+
+// statement is a query that is ready for its arguments.
+type statement interface {
+	Get(dest any, args ...any) error
+	Select(dest any, args ...any) error
+	Exec(args ...any) (sql.Result, error)
+}
+
+// engine is one kind of database.
+type engine interface {
+	Querier
+	write(Scope, func(Querier) error) error
+	Close() error
 }
 
 // Store is an open database.
 type Store struct {
-	readers, writer *statements
-	writing         sync.Mutex
+	engine
 
-	counting sync.Mutex
-	seq      int64
+	counting  sync.Mutex
+	seq, salt int64
 }
 
-// statements prepares each query once. Queries hold no values, so they are few.
-type statements struct {
-	db       *sqlx.DB
-	prepared sync.Map
-}
+// saltBits of a Row.Seq tell apart the processes that share a database.
+const saltBits = 10
 
-func (s *statements) statement(query string) (*sqlx.Stmt, error) {
-	if stmt, ok := s.prepared.Load(query); ok {
-		return stmt.(*sqlx.Stmt), nil
-	}
-	stmt, err := s.db.Preparex(query)
-	if err != nil {
-		return nil, fmt.Errorf("prepare %q: %w", query, err)
-	}
-	if first, raced := s.prepared.LoadOrStore(query, stmt); raced {
-		return first.(*sqlx.Stmt), stmt.Close()
-	}
-	return stmt, nil
-}
+func newStore(e engine) *Store { return &Store{engine: e, salt: rand.Int64N(1 << saltBits)} }
 
-// Open opens the database in file, and makes or migrates it as needed.
-func Open(ctx context.Context, file string) (*Store, error) {
-	connect := func(conns int, pragmas ...string) (*statements, error) {
-		pragmas = append(pragmas, "busy_timeout(10000)")
-		dsn := url.URL{Scheme: "file", Path: file, RawQuery: url.Values{"_pragma": pragmas}.Encode()}
-		db, err := sqlx.Open("sqlite", dsn.String())
-		if err != nil {
-			return nil, err
-		}
-		db.SetMaxOpenConns(conns)
-		db.SetMaxIdleConns(conns)
-		return &statements{db: db}, nil
-	}
-	s := &Store{}
-	var err error
-	if s.writer, err = connect(1, "journal_mode(WAL)", "synchronous(FULL)", "foreign_keys(ON)", "secure_delete(FAST)"); err != nil {
-		return nil, err
-	}
-	if s.readers, err = connect(2*runtime.NumCPU(), "query_only(ON)"); err != nil {
-		return nil, errors.Join(err, s.writer.db.Close())
-	}
-	if err := s.migrate(ctx); err != nil {
-		return nil, errors.Join(fmt.Errorf("migrate %s: %w", file, err), s.Close())
-	}
-	return s, nil
-}
-
-func (s *Store) migrate(ctx context.Context) error {
+func migrate(ctx context.Context, dialect goose.Dialect, db *sql.DB, opts ...goose.ProviderOption) error {
 	files, err := fs.Sub(migrations, "migrations")
 	if err != nil {
 		return err
 	}
-	migrator, err := goose.NewProvider(goose.DialectSQLite3, s.writer.db.DB, files)
+	migrator, err := goose.NewProvider(dialect, db, files, opts...)
 	if err != nil {
 		return err
 	}
 	current, newest, err := migrator.GetVersions(ctx)
-	if err != nil {
+	if err != nil || current == newest {
 		return err
 	}
 	if current > newest {
@@ -105,48 +74,40 @@ func (s *Store) migrate(ctx context.Context) error {
 	return err
 }
 
-// Close closes the database.
-func (s *Store) Close() error { return errors.Join(s.readers.db.Close(), s.writer.db.Close()) }
-
-func (s *Store) statement(query string) (*sqlx.Stmt, error) { return s.readers.statement(query) }
-
-// Tx is a write transaction. There is one at a time, so what it reads cannot
-// change before it commits.
+// Tx is a write transaction. What it reads within its scope cannot change before it commits.
 type Tx struct {
+	Querier
 	store *Store
 }
 
-func (tx *Tx) statement(query string) (*sqlx.Stmt, error) { return tx.store.writer.statement(query) }
+// A Scope names the records that a transaction depends on. Two whose scopes
+// share a name take turns. The zero value is everything.
+type Scope struct {
+	names []string
+	// table, if set, has records with those ids, and their accounts are the names.
+	table string
+}
 
-// Write runs f in a transaction, which is durable once Write returns nil.
-func (s *Store) Write(f func(*Tx) error) (err error) {
-	s.writing.Lock()
-	defer s.writing.Unlock()
-	tx := &Tx{store: s}
-	if err := tx.exec("BEGIN IMMEDIATE"); err != nil {
-		return err
-	}
-	committed := false
-	defer func() {
-		if !committed {
-			_ = tx.exec("ROLLBACK") // fails only if SQLite has rolled back by itself
-		}
-	}()
-	if err := f(tx); err != nil {
-		return err
-	}
-	err = tx.exec("COMMIT")
-	committed = err == nil
-	return err
+// Within is the scope of all that belongs to an account, or to another name
+// that its users agree on.
+func Within(name string) Scope { return Scope{names: []string{name}} }
+
+// Owning is the scope of the accounts that own some records.
+func (t Table[T]) Owning(ids ...string) Scope { return Scope{names: ids, table: t.name} }
+
+// Write runs f in a transaction, which is durable once Write returns nil and has
+// had no effect otherwise. If PostgreSQL's connection breaks, f is run again.
+func (s *Store) Write(scope Scope, f func(*Tx) error) error {
+	return s.write(scope, func(q Querier) error { return f(&Tx{Querier: q, store: s}) })
 }
 
 // NextSeq returns a Row.Seq that sorts after all earlier ones. It follows the
-// clock, so that it goes on rising after a restart.
+// clock, so that it goes on rising after a restart, and across a cluster.
 func (s *Store) NextSeq() int64 {
 	s.counting.Lock()
 	defer s.counting.Unlock()
 	s.seq = max(s.seq+1, time.Now().UnixMicro())
-	return s.seq
+	return s.seq<<saltBits | s.salt
 }
 
 func (tx *Tx) exec(query string, args ...any) error {
@@ -166,11 +127,14 @@ func column[T any](q Querier, query string, args ...any) (values []T, err error)
 	return values, err
 }
 
-// scalar returns the result of a query that has exactly one.
+// scalar returns the result of a query that has one, or ErrNotFound.
 func scalar[T any](q Querier, query string, args ...any) (value T, err error) {
 	stmt, err := q.statement(query)
 	if err == nil {
 		err = stmt.Get(&value, args...)
+	}
+	if errors.Is(err, sql.ErrNoRows) {
+		err = ErrNotFound
 	}
 	return value, err
 }

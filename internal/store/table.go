@@ -2,7 +2,6 @@ package store
 
 import (
 	"cmp"
-	"database/sql"
 	"database/sql/driver"
 	"errors"
 	"reflect"
@@ -27,6 +26,8 @@ type Table[T any] struct {
 	name    string
 	columns []string
 	fields  [][]int
+	// selection names the columns, so that a newer server may add some meanwhile.
+	selection string
 }
 
 func table[T any](name string) Table[T] {
@@ -36,6 +37,7 @@ func table[T any](name string) Table[T] {
 			t.columns, t.fields = append(t.columns, column), append(t.fields, f.Index)
 		}
 	}
+	t.selection = "SELECT " + name + "." + strings.Join(t.columns, ", "+name+".") + " FROM "
 	return t
 }
 
@@ -120,16 +122,12 @@ func (t Table[T]) Newest(q Querier, w Where) (T, error) {
 }
 
 func (t Table[T]) one(q Querier, clause string, args ...any) (T, error) {
-	record, err := scalar[T](q, "SELECT * FROM "+t.name+clause, args...)
-	if errors.Is(err, sql.ErrNoRows) {
-		err = ErrNotFound
-	}
-	return record, err
+	return scalar[T](q, t.selection+t.name+clause, args...)
 }
 
 // All returns the records that match, in no order.
 func (t Table[T]) All(q Querier, w Where) ([]T, error) {
-	return column[T](q, "SELECT * FROM "+t.name+w.sql(), w.args...)
+	return column[T](q, t.selection+t.name+w.sql(), w.args...)
 }
 
 // Count returns how many records match.
@@ -159,7 +157,7 @@ func (t Table[T]) Page(q Querier, w Where, page apiv1.Page) (records []T, next s
 		w = w.and(after, rowOf(&last).Seq)
 	}
 	lead := cmp.Or(w.lead, t.name)
-	query := "SELECT " + t.name + ".* FROM " + lead + w.join + w.sql() + " ORDER BY " + lead + ".seq " + order + " LIMIT ?"
+	query := t.selection + lead + w.join + w.sql() + " ORDER BY " + lead + ".seq " + order + " LIMIT ?"
 	records, err = column[T](q, query, append(w.args, page.Limit+1)...)
 	if len(records) > page.Limit {
 		records = records[:page.Limit]

@@ -15,7 +15,7 @@ import (
 
 func main() {
 	reply := httptest.NewRecorder()
-	api.New(nil, slog.New(slog.DiscardHandler), api.NewMetrics(), preview.Domain{}).
+	api.New(nil, nil, slog.New(slog.DiscardHandler), api.NewMetrics(), preview.Domain{}).
 		ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/v1/openapi.json", nil))
 	if reply.Code != http.StatusOK {
 		log.Fatal(reply.Body)

@@ -1,5 +1,6 @@
 -- +goose Up
 -- Times are microseconds since 1970, and 0 means unset. seq orders a table's rows by creation.
+-- Both SQLite and PostgreSQL run this.
 
 CREATE TABLE accounts (
     id             TEXT PRIMARY KEY,
@@ -37,7 +38,8 @@ CREATE TABLE keys (
     hash       TEXT NOT NULL UNIQUE,
     hint       TEXT NOT NULL,
     read_only  BOOLEAN NOT NULL,
-    admin      BOOLEAN NOT NULL
+    admin      BOOLEAN NOT NULL,
+    rested_at  BIGINT NOT NULL
 );
 CREATE INDEX keys_by_account ON keys (account_id, seq);
 
@@ -93,6 +95,12 @@ CREATE TABLE sandboxes (
     machine         TEXT NOT NULL,
     disk            TEXT NOT NULL,
     checkpoint      TEXT NOT NULL,
+    node            TEXT NOT NULL,
+    parcel          TEXT NOT NULL,
+    stored          BOOLEAN NOT NULL,
+    moving          BOOLEAN NOT NULL,
+    stranded        BOOLEAN NOT NULL,
+    last_snapshot_id TEXT NOT NULL,
     base_bytes      BIGINT NOT NULL,
     stored_bytes    BIGINT NOT NULL,
     boot_count      BIGINT NOT NULL,
@@ -117,13 +125,15 @@ CREATE INDEX sandboxes_retained ON sandboxes (resumable_until) WHERE resumable_u
 CREATE INDEX sandboxes_ended ON sandboxes (ended_at) WHERE ended_at > 0;
 CREATE INDEX sandboxes_pinning ON sandboxes (image_digest) WHERE disk <> '';
 CREATE INDEX sandboxes_unreleased ON sandboxes (status) WHERE status = 'failed' AND disk <> '';
+CREATE INDEX sandboxes_by_node ON sandboxes (node, status) WHERE node <> '';
+CREATE INDEX sandboxes_moving ON sandboxes (node) WHERE moving;
 
 CREATE TABLE labels ( -- a sandbox's metadata, with those of its columns that a list needs
     id         TEXT NOT NULL,
     seq        BIGINT NOT NULL,
     account_id TEXT NOT NULL,
     status     TEXT NOT NULL,
-    label      TEXT NOT NULL, -- key=value
+    label      TEXT NOT NULL, -- a hash of key=value
     PRIMARY KEY (id, label),
     FOREIGN KEY (id, status) REFERENCES sandboxes (id, status) ON UPDATE CASCADE ON DELETE CASCADE
 );
@@ -149,6 +159,8 @@ CREATE TABLE snapshots (
     env          TEXT NOT NULL, -- sealed
     ingress      TEXT NOT NULL,
     held         BOOLEAN NOT NULL,
+    node         TEXT NOT NULL,
+    parcel       TEXT NOT NULL,
     disk_bytes   BIGINT NOT NULL,
     memory_bytes BIGINT NOT NULL,
     available_at BIGINT NOT NULL,
@@ -224,3 +236,81 @@ CREATE TABLE replays ( -- idempotency keys
     results     TEXT NOT NULL
 );
 CREATE INDEX replays_by_age ON replays (created_at);
+
+CREATE TABLE passes ( -- the console's links and sessions
+    id         TEXT PRIMARY KEY,
+    seq        BIGINT NOT NULL,
+    created_at BIGINT NOT NULL,
+    key_id     TEXT NOT NULL REFERENCES keys ON DELETE CASCADE,
+    kind       TEXT NOT NULL,
+    content    TEXT NOT NULL, -- sealed
+    expires_at BIGINT NOT NULL
+);
+CREATE INDEX passes_by_key ON passes (key_id, kind, seq);
+
+-- The rest stays empty on a single host.
+
+CREATE TABLE clusters (
+    id         TEXT PRIMARY KEY,
+    seq        BIGINT NOT NULL,
+    created_at BIGINT NOT NULL,
+    key_hash   TEXT NOT NULL
+);
+
+CREATE TABLE nodes (
+    id              TEXT PRIMARY KEY,
+    seq             BIGINT NOT NULL,
+    created_at      BIGINT NOT NULL,
+    address         TEXT NOT NULL,
+    session         TEXT NOT NULL UNIQUE, -- so that changing it waits for FOR KEY SHARE; the id while it is lost
+    lost            BOOLEAN NOT NULL,
+    cordoned        BOOLEAN NOT NULL,
+    cpu_features    TEXT NOT NULL,
+    lease_micros    BIGINT NOT NULL,
+    renewed_at      BIGINT NOT NULL,
+    open            BOOLEAN NOT NULL,
+    draining        BOOLEAN NOT NULL,
+    running         BIGINT NOT NULL,
+    promised_memory BIGINT NOT NULL,
+    free_memory     BIGINT NOT NULL,
+    free_disk       BIGINT NOT NULL
+);
+
+CREATE TABLE notices (
+    id         TEXT PRIMARY KEY,
+    seq        BIGINT NOT NULL,
+    created_at BIGINT NOT NULL,
+    node       TEXT NOT NULL,
+    subject    TEXT NOT NULL
+);
+CREATE INDEX notices_by_node ON notices (node);
+
+CREATE TABLE parcels (
+    id         TEXT PRIMARY KEY,
+    seq        BIGINT NOT NULL,
+    created_at BIGINT NOT NULL,
+    holder     TEXT NOT NULL,
+    node       TEXT NOT NULL,
+    sum        TEXT NOT NULL,
+    needs      TEXT NOT NULL,
+    facts      TEXT NOT NULL,
+    unused_at  BIGINT NOT NULL
+);
+CREATE INDEX parcels_by_holder ON parcels (holder, seq);
+CREATE INDEX parcels_by_node ON parcels (node) WHERE node <> '';
+
+CREATE TABLE copies (
+    id         TEXT PRIMARY KEY, -- node and name
+    seq        BIGINT NOT NULL,
+    created_at BIGINT NOT NULL,
+    node       TEXT NOT NULL,
+    name       TEXT NOT NULL
+);
+CREATE INDEX copies_by_name ON copies (name, node);
+CREATE INDEX copies_by_node ON copies (node);
+
+CREATE TABLE commits ( -- the last transaction of each of PostgreSQL's writers
+    slot    TEXT PRIMARY KEY,
+    token   TEXT NOT NULL,
+    used_at BIGINT NOT NULL
+);

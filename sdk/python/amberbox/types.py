@@ -372,6 +372,24 @@ class NetworkPolicy(TypedDict, total=False):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Node:
+    address: str
+    created_at: datetime
+    free_disk_bytes: int
+    free_memory_bytes: int
+    id: str
+    name: str
+    object: Literal["node"]
+    open: bool
+    """Whether it takes new sandboxes. It does not while it starts, drains, or is short of memory or disk."""
+    running: int
+    """Sandboxes, as of seen_at."""
+    seen_at: datetime
+    """When it last renewed its lease."""
+    status: Literal["ready", "draining", "lost"]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Output:
     data: str
     next_offset: int
@@ -476,11 +494,15 @@ class Sandbox:
     image: str
     inherited: list[str]
     """The settings that came from its source."""
+    last_snapshot_id: str | None
+    """If it failed because its node was lost, the newest snapshot to restore it from."""
     metadata: dict[str, str]
     name: str | None
     network_bounds: list[NetworkPolicy] | None = None
     """Further policies that traffic must pass, until a request names a network_policy."""
     network_policy: NetworkPolicy
+    node: str | None
+    """In a cluster, the name of the node that has it."""
     object: Literal["sandbox"]
     on_timeout: Literal["terminate", "suspend", "shutdown"]
     parent_id: str | None

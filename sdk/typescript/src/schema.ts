@@ -126,6 +126,74 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/admin/nodes": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List a cluster's nodes */
+        get: operations["listNodes"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/admin/nodes/{id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        /** Forget a lost node */
+        delete: operations["deleteNode"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/admin/nodes/{id}/drain": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Close a node, and move its sandboxes away */
+        post: operations["drainNode"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/admin/nodes/{id}/undrain": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Open a drained node again */
+        post: operations["undrainNode"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/groups": {
         parameters: {
             query?: never;
@@ -1312,6 +1380,14 @@ export interface components {
             /** @enum {string} */
             object: "list";
         };
+        ListNode: {
+            data: components["schemas"]["Node"][];
+            has_more: boolean;
+            /** @description Pass as starting_after to get the next page. */
+            next_cursor: string | null;
+            /** @enum {string} */
+            object: "list";
+        };
         ListPort: {
             data: components["schemas"]["Port"][];
             has_more: boolean;
@@ -1382,6 +1458,33 @@ export interface components {
             rules?: (string | components["schemas"]["Rule"])[];
             /** @enum {string} */
             type: "allow_all" | "deny_all" | "allow_list";
+        };
+        Node: {
+            address: string;
+            /** Format: date-time */
+            created_at: string;
+            /** Format: int64 */
+            free_disk_bytes: number;
+            /** Format: int64 */
+            free_memory_bytes: number;
+            id: string;
+            name: string;
+            /** @enum {string} */
+            object: "node";
+            /** @description Whether it takes new sandboxes. It does not while it starts, drains, or is short of memory or disk. */
+            open: boolean;
+            /**
+             * Format: int64
+             * @description Sandboxes, as of seen_at.
+             */
+            running: number;
+            /**
+             * Format: date-time
+             * @description When it last renewed its lease.
+             */
+            seen_at: string;
+            /** @enum {string} */
+            status: "ready" | "draining" | "lost";
         };
         Output: {
             data: string;
@@ -1513,6 +1616,8 @@ export interface components {
             image: string;
             /** @description The settings that came from its source. */
             inherited: string[];
+            /** @description If it failed because its node was lost, the newest snapshot to restore it from. */
+            last_snapshot_id: string | null;
             metadata: {
                 [key: string]: string;
             };
@@ -1520,6 +1625,8 @@ export interface components {
             /** @description Further policies that traffic must pass, until a request names a network_policy. */
             network_bounds?: components["schemas"]["NetworkPolicy"][];
             network_policy: components["schemas"]["NetworkPolicy"];
+            /** @description In a cluster, the name of the node that has it. */
+            node: string | null;
             /** @enum {string} */
             object: "sandbox";
             /** @enum {string} */
@@ -1729,6 +1836,7 @@ export type ListExecution = components['schemas']['ListExecution'];
 export type ListGroup = components['schemas']['ListGroup'];
 export type ListImage = components['schemas']['ListImage'];
 export type ListKey = components['schemas']['ListKey'];
+export type ListNode = components['schemas']['ListNode'];
 export type ListPort = components['schemas']['ListPort'];
 export type ListSandbox = components['schemas']['ListSandbox'];
 export type ListSecret = components['schemas']['ListSecret'];
@@ -1736,6 +1844,7 @@ export type ListSnapshot = components['schemas']['ListSnapshot'];
 export type ListUsage = components['schemas']['ListUsage'];
 export type Metrics = components['schemas']['Metrics'];
 export type NetworkPolicy = components['schemas']['NetworkPolicy'];
+export type Node = components['schemas']['Node'];
 export type Output = components['schemas']['Output'];
 export type Plan = components['schemas']['Plan'];
 export type Port = components['schemas']['Port'];
@@ -2077,6 +2186,132 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Deleted"];
+                };
+            };
+            /** @description Error */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    listNodes: {
+        parameters: {
+            query?: {
+                limit?: number;
+                /** @description The next_cursor of the previous page. */
+                starting_after?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ListNode"];
+                };
+            };
+            /** @description Error */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    deleteNode: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Deleted"];
+                };
+            };
+            /** @description Error */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    drainNode: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Node"];
+                };
+            };
+            /** @description Error */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    undrainNode: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Node"];
                 };
             };
             /** @description Error */
