@@ -31,9 +31,18 @@ type amberbox struct {
 // startAmberbox starts a server with default settings, but for the flags and
 // for being let into the mock internet.
 func startAmberbox(r *rig, flags ...string) *amberbox {
+	return startAmberboxOn(r, testbed.BaseImage(), flags...)
+}
+
+func startAmberboxOn(r *rig, baseImage string, flags ...string) *amberbox {
 	world := r.internet()
+	flags = append(flags, "--base-image", baseImage)
 	s := must(testbed.NewServer(append(flags, "--egress-resolver", world.Resolver.String(), "--egress-allow-cidr", world.Range.String())...))
 	r.atExit(func() { check(s.Close()) })
+	images := filepath.Join(s.DataDir, "images")
+	check(errors.Join(os.MkdirAll(images, 0o700), os.WriteFile(filepath.Join(s.DataDir, "amberbox.lock"), nil, 0o600)))
+	check(syscall.Mount(r.imageStore(baseImage), images, "", syscall.MS_BIND, ""))
+	r.atExit(func() { check(syscall.Unmount(images, syscall.MNT_DETACH)) })
 	check(s.Start())
 	syscall.Sync()
 	return &amberbox{Server: s, rig: r, ctx: r.ctx}

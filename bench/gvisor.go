@@ -30,7 +30,7 @@ type gvisor struct {
 }
 
 func newGVisor(r *rig, archive string) *gvisor {
-	return &gvisor{rig: r, state: r.folder("runsc"), base: must(must(image.Open(r.folder("images"))).LoadFile(r.ctx, archive)), overlay: "none"}
+	return &gvisor{rig: r, state: r.folder("runsc"), base: must(must(image.Open(r.imageStore(archive))).LoadFile(r.ctx, archive)), overlay: "none"}
 }
 
 // runsc runs one verb to its end and returns what it printed.

@@ -18,6 +18,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/amberbox/amberbox/internal/testbed"
 )
@@ -33,6 +34,7 @@ func main() {
 func run() {
 	only := flag.String("only", "", "run just the rows whose names match this `regexp`, in either case")
 	quick := flag.Bool("quick", false, "check that the rows work, with few samples and little data")
+	flag.DurationVar(&patience, "patience", patience, "stop sampling one thing after this long")
 	flag.Parse()
 
 	wanted := must(regexp.Compile("(?i)" + *only))
@@ -49,8 +51,9 @@ func run() {
 	var results []result
 	var failures []error
 	for _, row := range chosen {
-		log.Print(row.name)
+		start := time.Now()
 		res := row.measure(r)
+		log.Printf("%3.0f s  %s", time.Since(start).Seconds(), row.name)
 		if ctx.Err() != nil {
 			failures = append(failures, errors.New("interrupted"))
 			break
@@ -61,7 +64,7 @@ func run() {
 	}
 
 	printTable(os.Stdout, results)
-	fmt.Println("\nThe ratio is the peer's p50 over Amberbox's, so above 1 favours Amberbox. No sample is dropped.")
+	fmt.Printf("\nThe ratio is the peer's p50 over Amberbox's, so above 1 favours Amberbox. Sampling ends after %s, and no sample is dropped.\n", patience)
 	fmt.Println(strings.Join(append([]string{host}, r.notes...), " "))
 	if *quick {
 		fmt.Printf("\n**A quick run, with 1/%d of the data that the rows name. Do not quote it.**\n", quickDivisor)

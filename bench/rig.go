@@ -23,6 +23,8 @@ type rig struct {
 	quick bool
 	notes []string // Printed below the table.
 	undo  []func()
+	// stores holds the folder that each image's archive is unpacked in, once for all.
+	stores map[string]string
 
 	amberbox   func() *amberbox // With default settings.
 	unpooled   func() *amberbox
@@ -34,7 +36,7 @@ type rig struct {
 }
 
 func newRig(ctx context.Context, quick bool) *rig {
-	r := &rig{ctx: ctx, quick: quick}
+	r := &rig{ctx: ctx, quick: quick, stores: map[string]string{}}
 	r.amberbox = sync.OnceValue(func() *amberbox { return startAmberbox(r) })
 	r.unpooled = sync.OnceValue(func() *amberbox { return startAmberbox(r, "--pool-size=0") })
 	r.fewStored = sync.OnceValue(func() *amberbox { return startAmberbox(r).seed(100) })
@@ -55,6 +57,14 @@ func (r *rig) scale(n int) int {
 
 // folder makes a new folder that lasts until the run ends.
 func (r *rig) folder(kind string) string { return must(os.MkdirTemp(testbed.Scratch(), kind)) }
+
+// imageStore returns the folder of the image store that is for an archive.
+func (r *rig) imageStore(archive string) string {
+	if r.stores[archive] == "" {
+		r.stores[archive] = r.folder("images")
+	}
+	return r.stores[archive]
+}
 
 func (r *rig) atExit(undo func()) { r.undo = append(r.undo, undo) }
 

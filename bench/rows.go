@@ -89,14 +89,14 @@ func rows() []row {
 			peerName: "1 MiB each way", peer: peakMemory(mib), target: addsUnder(32),
 		},
 
-		atScale("List", list),
-		atScale("Get", get),
-		atScale("Create", create),
+		atScale("List", 500, list),
+		atScale("Get", 2000, get),
+		atScale("Create", 40, create),
 		{name: "CPU of 20 idle sandboxes and the server", unit: "% of a core", ours: idleCPU, target: under(1)},
 		{name: "Host memory for each of 500 idle sandboxes", unit: "MiB", ours: idleMemory, target: under(14)},
 
-		{name: "Allowed HTTPS download of 1 GiB", ours: throughGateway(fetch), peerName: veth, peer: overVeth(fetch), target: faster(0.7)},
-		{name: "New HTTPS connection", ours: throughGateway(connect), peerName: veth, peer: overVeth(connect), target: addsUnder(1)},
+		row{name: "Allowed HTTPS download of 1 GiB", peerName: veth, target: faster(0.7)}.paired(5, throughGateway(fetch), overVeth(fetch)),
+		row{name: "New HTTPS connection", peerName: veth, target: addsUnder(1)}.paired(500, throughGateway(connect), overVeth(connect)),
 	}, insideRows(), e2bRows(), sdkRows(), mcpRows(), consoleRows())
 }
 
@@ -128,12 +128,13 @@ func onDocker(work func(*rig, platform) samples) func(*rig) samples {
 
 // atScale runs the same work on a full server and a nearly empty one. They
 // should be as fast, which leaves a fifth for noise.
-func atScale(name string, work func(*rig, *amberbox) samples) row {
-	return row{
-		name:     name + " with 100,000 stored sandboxes",
-		ours:     func(r *rig) samples { return work(r, r.manyStored()) },
-		peerName: "with 100",
-		peer:     func(r *rig) samples { return work(r, r.fewStored()) },
-		target:   faster(0.8),
+func atScale(name string, n int, work func(*amberbox) func() float64) row {
+	on := func(server func(*rig) *amberbox) sampler {
+		return func(r *rig, _ func(func())) func() float64 {
+			server(r).settle()
+			return work(server(r))
+		}
 	}
+	return row{name: name + " with 100,000 stored sandboxes", peerName: "with 100", target: faster(0.8)}.
+		paired(n, on(func(r *rig) *amberbox { return r.manyStored() }), on(func(r *rig) *amberbox { return r.fewStored() }))
 }

@@ -1,8 +1,11 @@
 package main
 
 import (
+	"bufio"
+	"errors"
 	"fmt"
 	"math"
+	"os/exec"
 	"slices"
 	"strconv"
 	"time"
@@ -11,13 +14,63 @@ import (
 // samples are all the measurements of one thing. None is ever dropped.
 type samples []float64
 
-// repeat takes n samples.
-func repeat(n int, sample func() float64) samples {
-	taken := make(samples, n)
-	for i := range taken {
-		taken[i] = sample()
+// patience is how long one thing is sampled for, with its set-up, at most.
+var patience = 5 * time.Second
+
+// repeat takes n samples, or as many as there is patience for: at least three, or two of something very slow.
+func repeat(n int, sample func() float64) samples { return inTurn(n, sample)[0] }
+
+// inTurn is repeat for several things, which take turns so that the host's drift meets them alike.
+func inTurn(n int, things ...func() float64) []samples {
+	taken, start := make([]samples, len(things)), time.Now()
+	for round := range n {
+		spent := time.Since(start) / time.Duration(len(things))
+		if round >= 3 && spent > patience || round == 2 && spent > 4*patience {
+			break
+		}
+		for i := range things {
+			i = (i + round) % len(things)
+			taken[i] = append(taken[i], things[i]())
+		}
 	}
 	return taken
+}
+
+// A sampler sets up, and returns a function that takes one sample. What it passes
+// to atEnd is called after the last.
+type sampler func(r *rig, atEnd func(func())) func() float64
+
+// paired returns w with up to n samples of each side, taken in turn.
+func (w row) paired(n int, ours, peer sampler) row {
+	var peerSamples samples
+	w.ours = shared(func(r *rig) samples {
+		var scope rig
+		defer scope.close()
+		taken := inTurn(r.scale(n), ours(r, scope.atExit), peer(r, scope.atExit))
+		peerSamples = taken[1]
+		return taken[0]
+	})
+	w.peer = func(r *rig) samples {
+		w.ours(r)
+		return peerSamples
+	}
+	return w
+}
+
+// byLine starts a program that prints a sample to warm up, and then one for each line of its input.
+func byLine(cmd *exec.Cmd, atEnd func(func())) func() float64 {
+	requests, replies := must(cmd.StdinPipe()), bufio.NewScanner(must(cmd.StdoutPipe()))
+	check(cmd.Start())
+	atEnd(func() { check(errors.Join(requests.Close(), cmd.Wait())) })
+	next := func() float64 {
+		expect(replies.Scan(), "%s gave no sample", cmd.Path)
+		return must(strconv.ParseFloat(replies.Text(), 64))
+	}
+	next()
+	return func() float64 {
+		must(fmt.Fprintln(requests))
+		return next()
+	}
 }
 
 // shared takes samples once, for all the rows that show them.

@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/amberbox/amberbox/internal/disk"
+	"github.com/amberbox/amberbox/internal/ids"
 	"github.com/amberbox/amberbox/internal/testbed"
 )
 
@@ -20,17 +21,17 @@ def write(path, text):
     os.makedirs(os.path.dirname(path), exist_ok=True)
     open(path, "w").write(text)
 os.chdir("/workspace")
-for i in range(2000):
+for i in range(1000):
     write(f"tree/{i // 50}/{i}.txt", f"line {i}\n" * 200)
 os.mkdir("packages")
-for i in range(40):
+for i in range(20):
     with tarfile.open(f"packages/p{i}.tgz", "w:gz") as tar:
         files = {f"lib/{j}.js": f"exports.n = {j};\n" * 100 for j in range(50)}
         for name, text in (files | {"package.json": json.dumps({"name": f"p{i}", "version": "1.0.0"})}).items():
             entry = tarfile.TarInfo("package/" + name)
             entry.size = len(text)
             tar.addfile(entry, io.BytesIO(text.encode()))
-for i in range(100):
+for i in range(50):
     write(f"python/test_{i}.py", "import json, sqlite3, tempfile, unittest\nclass Test(unittest.TestCase):\n" + "".join(f"""
     def test_{j}(self):
         with tempfile.TemporaryFile("w+") as f:
@@ -38,7 +39,7 @@ for i in range(100):
             f.seek(0)
             self.assertEqual(sqlite3.connect(":memory:").execute("select ?", [sum(json.load(f))]).fetchone(), (499500,))
 """ for j in range(10)))
-for i in range(30):
+for i in range(15):
     write(f"c/f{i}.c", "#include <stdio.h>\n#include <stdlib.h>\n" + "".join(
         f'int f{i}_{j}(int n) {{ int s = 0; while (n--) s += rand() % {j + 2}; return printf("%d", s); }}\n' for j in range(20)))
 write("c/main.c", "int main(void) { return 0; }\n")
@@ -47,58 +48,66 @@ print("ok")`
 
 // jobs are everyday work. Each runs in a fresh copy of a folder of the project.
 var jobs = []struct{ name, folder, script string }{
-	{"git: add, commit and clone 2,000 files", "tree",
+	{"git: add, commit and clone 1,000 files", "tree",
 		"git init -q . && git add . && git -c user.name=a -c user.email=a@example.com commit -qm a && git clone -q --no-hardlinks . clone"},
-	{"npm install of 40 packages, 2,000 files", "packages", "echo {} >package.json && npm install --offline --no-audit --silent --cache cache ./*.tgz"},
-	{"Python: 1,000 tests in 100 modules", "python", "python3 -m unittest -q 2>/dev/null"},
-	{"C: make -j2 of 31 files", "c", "make -s -j2"},
+	{"npm install of 20 packages, 1,000 files", "packages", "echo {} >package.json && npm install --offline --no-audit --silent --cache cache ./*.tgz"},
+	{"Python: 500 tests in 50 modules", "python", "python3 -m unittest -q 2>/dev/null"},
+	{"C: make -j2 of 16 files", "c", "make -s -j2"},
 }
 
 // A workshop makes a sandbox of the tools image.
 type workshop func(*rig) (p runner, id string, remove func())
 
 func insideRows() (rows []row) {
-	ours := timeJobs(func(r *rig) (runner, string, func()) {
-		a := startAmberbox(r, "--base-image", toolsImage(), "--pool-size=0")
-		id := a.create("")
-		return a, id, func() { a.remove(id) }
-	})
-	onDisk, onOverlay := timeJobs(bareWorkshop("none")), timeJobs(bareWorkshop("root:self"))
-	underRunc := timeJobs(func(r *rig) (runner, string, func()) {
-		d := r.docker()
-		id := d.create(d.load(toolsImage()))
-		return d, id, func() { d.remove(id) }
-	})
+	taken := timeJobs(
+		func(r *rig) (runner, string, func()) {
+			a := startAmberboxOn(r, toolsImage(), "--pool-size=0")
+			id := a.create("")
+			return a, id, func() { a.remove(id) }
+		},
+		bareWorkshop("none"), bareWorkshop("root:self"),
+		func(r *rig) (runner, string, func()) {
+			d := r.docker()
+			id := d.create(d.load(toolsImage()))
+			return d, id, func() { d.remove(id) }
+		})
 	for i, job := range jobs {
 		rows = append(rows,
-			row{name: job.name, ours: ours(i), peerName: "runsc, same kind of disk", peer: onDisk(i), target: faster(1)},
-			row{name: job.name, ours: ours(i), peerName: "runsc, its default overlay", peer: onOverlay(i)},
-			row{name: job.name, ours: ours(i), peerName: "Docker with runc", peer: underRunc(i)})
+			row{name: job.name, ours: taken(i, 0), peerName: "runsc, same kind of disk", peer: taken(i, 1), target: faster(1)},
+			row{name: job.name, ours: taken(i, 0), peerName: "runsc, its default overlay", peer: taken(i, 2)},
+			row{name: job.name, ours: taken(i, 0), peerName: "Docker with runc", peer: taken(i, 3)})
 	}
 	return rows
 }
 
-// timeJobs runs all jobs in one sandbox when the first is asked for.
-func timeJobs(open workshop) func(job int) func(*rig) samples {
+// timeJobs runs all jobs when the first is asked for, in one sandbox of each workshop by turns.
+func timeJobs(workshops ...workshop) func(job, workshop int) func(*rig) samples {
 	var once sync.Once
-	taken := make([]samples, len(jobs))
+	taken := make([][]samples, len(jobs))
 	measure := func(r *rig) {
-		p, id, remove := open(r)
-		defer remove()
-		runOK(p, id, "python3", "-c", projectScript)
-		for i, job := range jobs {
-			taken[i] = repeat(r.scale(3), func() float64 {
-				runOK(p, id, "sh", "-c", `cd /workspace && rm -rf copy && cp -r "$0" copy && echo ok`, job.folder)
+		var folder, script string
+		var turns []func() float64
+		for _, open := range workshops {
+			p, id, remove := open(r)
+			defer remove()
+			runOK(p, id, "python3", "-c", projectScript)
+			turns = append(turns, func() float64 {
+				copied := "/workspace/" + ids.New("copy")
+				runOK(p, id, "sh", "-c", `cp -r "/workspace/$0" "$1" && echo ok`, folder, copied)
 				syscall.Sync()
-				return timed(func() { runOK(p, id, "sh", "-c", "cd /workspace/copy && "+job.script+" && echo ok") })
+				return timed(func() { runOK(p, id, "sh", "-c", `cd "$0" && `+script+" && echo ok", copied) })
 			})
 		}
+		for i, job := range jobs {
+			folder, script = job.folder, job.script
+			taken[i] = inTurn(r.scale(9), turns...)
+		}
 	}
-	return func(job int) func(*rig) samples {
+	return func(job, workshop int) func(*rig) samples {
 		return func(r *rig) samples {
 			once.Do(func() { measure(r) })
 			expect(taken[job] != nil, "an earlier job has failed")
-			return taken[job]
+			return taken[job][workshop]
 		}
 	}
 }
@@ -112,6 +121,9 @@ func bareWorkshop(overlay string) workshop {
 		pool := must(disk.Open(config))
 		check(pool.Create("disk", ""))
 		check(pool.Mount("disk", g.base.Root, g.root))
+		if overlay == "none" { // Else runsc would put /tmp in memory.
+			check(os.WriteFile(filepath.Join(g.root, "tmp", "on-disk"), nil, 0o644))
+		}
 		id := g.start(g.bundle("", "sleep", "infinity"), "run")
 		return g, id, func() {
 			g.remove(id)

@@ -12,10 +12,13 @@ import (
 
 func mcpRows() []row {
 	over := func(name string, transport func(*amberbox) sdk.Transport) row {
-		return row{
-			name: "Exec through MCP, " + name, ours: func(r *rig) samples { return executeByMCP(r, transport(r.amberbox())) },
-			peerName: "Go client, in a shell too", peer: func(r *rig) samples { return execute(r, shellRunner{r.amberbox()}) }, target: addsUnder(2),
+		byMCP := func(a *amberbox, atEnd func(func())) runner {
+			session := must(sdk.NewClient(&sdk.Implementation{Name: "bench"}, nil).Connect(a.ctx, transport(a), nil))
+			atEnd(func() { _ = session.Close() })
+			return mcpRunner{a, session}
 		}
+		return row{name: "Exec through MCP, " + name, peerName: "Go client, in a shell too", target: addsUnder(2)}.
+			paired(300, execsBy(byMCP), execsBy(func(a *amberbox, _ func(func())) runner { return shellRunner{a} }))
 	}
 	return []row{
 		over("stdio", func(a *amberbox) sdk.Transport {
@@ -25,12 +28,6 @@ func mcpRows() []row {
 			return &sdk.StreamableClientTransport{Endpoint: a.URL() + "/v1/mcp", HTTPClient: &http.Client{Transport: mcpKey(a.Key)}}
 		}),
 	}
-}
-
-func executeByMCP(r *rig, transport sdk.Transport) samples {
-	session := must(sdk.NewClient(&sdk.Implementation{Name: "bench"}, nil).Connect(r.ctx, transport, nil))
-	defer session.Close()
-	return execute(r, mcpRunner{r.amberbox(), session})
 }
 
 // shellRunner is a server whose commands go through bash, as MCP's do.

@@ -32,7 +32,7 @@ func startInternet(r *rig) *internet {
 
 // A visit is work in a sandbox against the mock host, which it finds at
 // address. The sandbox times it, so that starting the command is left out.
-type visit func(r *rig, p runner, id, address string) samples
+type visit func(r *rig, p runner, id, address string) func() float64
 
 // parseSamples reads the seconds that a guest has printed.
 func parseSamples(output string) (taken samples) {
@@ -43,11 +43,11 @@ func parseSamples(output string) (taken samples) {
 	return taken
 }
 
-func fetch(r *rig, p runner, id, address string) samples {
-	return repeat(r.scale(5), func() float64 {
+func fetch(r *rig, p runner, id, address string) func() float64 {
+	return func() float64 {
 		return parseSamples(p.run(id, "curl", "--silent", "--show-error", "--fail", "--insecure", "--http1.1",
 			"--output", "/dev/null", "--write-out", "%{time_total}", "--connect-to", "::"+address+":", "https://"+r.internet().host.Name))[0]
-	})
+	}
 }
 
 // connectScript pauses between connections, to time them apart and stay below the gateway's rate cap.
@@ -63,39 +63,47 @@ for _ in range(count):
 
 // connect times TCP's and TLS's handshakes together, since the gateway dials
 // out only once it has read the server's name.
-func connect(r *rig, p runner, id, address string) samples {
-	return parseSamples(p.run(id, "python3", "-c", connectScript, r.internet().host.Name, address, strconv.Itoa(r.scale(500))))
+func connect(r *rig, p runner, id, address string) func() float64 {
+	var batch samples
+	return func() float64 {
+		if len(batch) == 0 {
+			batch = parseSamples(p.run(id, "python3", "-c", connectScript, r.internet().host.Name, address, "25"))
+		}
+		sample := batch[0]
+		batch = batch[1:]
+		return sample
+	}
 }
 
-func throughGateway(work visit) func(*rig) samples {
-	return func(r *rig) samples {
+func throughGateway(work visit) sampler {
+	return func(r *rig, atEnd func(func())) func() float64 {
 		a, name := r.amberbox(), r.internet().host.Name
 		var req apiv1.CreateSandbox
 		req.NetworkPolicy = &apiv1.NetworkPolicy{Type: apiv1.AllowList, Rules: []apiv1.Rule{{Host: name}}}
 		id := must(a.CreateSandbox(a.ctx, req)).ID
-		defer a.remove(id)
+		atEnd(func() { a.remove(id) })
 		a.settle()
 		return work(r, a, id, name)
 	}
 }
 
 // overVeth wires a bare sandbox straight into the mock host's namespace.
-func overVeth(work visit) func(*rig) samples {
-	return func(r *rig) samples {
+func overVeth(work visit) sampler {
+	return func(r *rig, atEnd func(func())) func() float64 {
 		g, world := r.gvisor(), r.internet()
 		outer, inner := netip.MustParsePrefix("192.0.2.1/30"), netip.MustParsePrefix("192.0.2.2/30")
 		ns := must(testnet.NewNamespace())
-		defer ns.Close()
+		atEnd(func() { _ = ns.Close() })
 		veth := &netlink.Veth{LinkAttrs: netlink.NewLinkAttrs(), PeerName: "eth0", PeerNamespace: netlink.NsFd(ns.FD()), PeerTxQLen: -1}
 		veth.Name = "bare"
 		check(world.Do(func() error { return netlink.LinkAdd(veth) }))
-		defer func() { check(world.Do(func() error { return netlink.LinkDel(veth) })) }()
+		atEnd(func() { check(world.Do(func() error { return netlink.LinkDel(veth) })) })
 		check(world.Do(func() error { return testnet.AddAddress(veth.Name, outer) }))
 		check(ns.Do(func() error { return testnet.AddAddress(veth.PeerName, inner) }))
 		check(ns.Do(func() error { return netlink.RouteAdd(&netlink.Route{Gw: outer.Addr().AsSlice()}) }))
 
 		id := g.start(g.bundle(fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), ns.FD()), "sleep", "infinity"), "run")
-		defer g.remove(id)
+		atEnd(func() { g.remove(id) })
 		return work(r, g, id, world.host.Addr.String())
 	}
 }

@@ -23,32 +23,30 @@ func peakMemory(size int) func(*rig) samples {
 	}
 }
 
-func list(r *rig, a *amberbox) samples {
-	a.settle()
-	return repeat(r.scale(500), func() float64 {
+func list(a *amberbox) func() float64 {
+	return func() float64 {
 		var page apiv1.List[apiv1.Sandbox]
 		took := timed(func() { check(a.Do(a.ctx, http.MethodGet, "/v1/sandboxes?limit=50", nil, &page)) })
 		expect(len(page.Data) == 50, "the page holds %d sandboxes", len(page.Data))
 		return took
-	})
+	}
 }
 
-func get(r *rig, a *amberbox) samples {
-	a.settle()
-	return repeat(r.scale(2000), func() float64 {
+func get(a *amberbox) func() float64 {
+	return func() float64 {
 		id := a.seeded[rand.N(len(a.seeded))]
 		return timed(func() { must(a.Sandbox(a.ctx, id)) })
-	})
+	}
 }
 
-func create(r *rig, a *amberbox) samples {
-	return repeat(r.scale(40), func() float64 {
-		a.settle()
+func create(a *amberbox) func() float64 {
+	return func() float64 {
 		var id string
 		took := timed(func() { id = a.create("") })
 		a.remove(id)
+		a.settle() // Or the other server's sample would pay for it.
 		return took
-	})
+	}
 }
 
 func idleCPU(r *rig) samples {

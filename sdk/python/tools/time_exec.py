@@ -1,11 +1,12 @@
-"""Usage: time_exec.py blocking|asyncio SANDBOX COUNT
+"""Usage: time_exec.py SANDBOX blocking|asyncio
 
-Prints how many milliseconds each exec takes, for the benchmark.
+Prints how many milliseconds an exec takes: once to warm up, and then for each line of input.
 """
 
 import asyncio
 import inspect
 import sys
+from itertools import chain
 from time import perf_counter
 from typing import Any
 
@@ -16,16 +17,14 @@ async def settled(value: Any) -> Any:
     return await value if inspect.isawaitable(value) else value
 
 
-async def main(flavor: str, sandbox: str, count: str) -> None:
+async def main(sandbox: str, flavor: str) -> None:
     client = AsyncAmberbox() if flavor == "asyncio" else Amberbox()
     box = await settled(client.sandboxes.get(sandbox))
-    times = []
-    for _ in range(int(count)):
+    for _ in chain([""], sys.stdin):
         start = perf_counter()
         result = await settled(box.exec(["true"]))
-        times.append(1000 * (perf_counter() - start))
+        print(1000 * (perf_counter() - start), flush=True)
         assert result.exit_code == 0
-    print(times)
 
 
 asyncio.run(main(*sys.argv[1:]))

@@ -1,14 +1,13 @@
-// Usage: time-exec.js SANDBOX COUNT. Prints how many milliseconds each exec takes.
+// Usage: time-exec.js SANDBOX. Prints how many milliseconds an exec takes: once to warm up, and then for each line of input.
 import assert from "node:assert/strict";
+import { createInterface } from "node:readline";
 import { Amberbox } from "amberbox";
 
-const [id, count] = process.argv.slice(-2);
-const box = await new Amberbox().sandboxes.get(id);
-const times = [];
-while (times.length < Number(count)) {
+const box = await new Amberbox().sandboxes.get(process.argv.at(-1));
+const lines = createInterface({ input: process.stdin })[Symbol.asyncIterator]();
+do {
   const start = performance.now();
   const result = await box.exec(["true"]);
-  times.push(performance.now() - start);
+  console.log(performance.now() - start);
   assert.equal(result.exit_code, 0);
-}
-console.log(JSON.stringify(times));
+} while (!(await lines.next()).done);
