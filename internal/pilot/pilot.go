@@ -26,6 +26,7 @@ import (
 	"errors"
 	"flag"
 	"os"
+	"sync"
 
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/log"
@@ -38,6 +39,9 @@ type step func(order string) error
 
 // errAgain is a step's success, after which it takes another order.
 var errAgain = errors.New("again")
+
+// background is work that a pilot finishes after its last answer.
+var background sync.WaitGroup
 
 // Main runs a pilot. Call it on the process's first thread.
 func Main(args []string) {
@@ -60,7 +64,9 @@ func Main(args []string) {
 	}
 	if err != nil {
 		_ = answers.Encode(err.Error()) // the server may be gone
+		return
 	}
+	background.Wait()
 }
 
 func parse(args []string) ([]step, error) {

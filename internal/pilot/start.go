@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/sentry/state/checkpointfiles"
 	"gvisor.dev/gvisor/runsc/autoplatform"
 	"gvisor.dev/gvisor/runsc/config"
 	"gvisor.dev/gvisor/runsc/container"
@@ -63,15 +65,33 @@ func (p *starter) start(c *container.Container) error {
 }
 
 func (p *starter) prepare(checkpoint string) (err error) {
-	if checkpoint != "" {
-		folder := filepath.Join(p.containerBundle, "checkpoint")
-		defer os.RemoveAll(folder) // the sentry has its files open by then
-		if p.brake, err = newBrake(checkpoint, folder); err != nil {
-			return err
-		}
-		go p.brake.feed()
+	if checkpoint == "" {
+		return p.start(p.sentry)
 	}
-	return p.start(p.sentry)
+	folder := filepath.Join(p.containerBundle, "checkpoint")
+	defer os.RemoveAll(folder) // the sentry has its files open by then
+	if p.brake, err = newBrake(checkpoint, folder); err != nil {
+		return err
+	}
+	pages, err := os.Stat(filepath.Join(folder, checkpointfiles.PagesFileName))
+	if err != nil {
+		return err
+	}
+	if err := p.start(p.sentry); err != nil {
+		return err
+	}
+	background.Go(func() { p.load(uint64(pages.Size())) })
+	return nil
+}
+
+// load has the sentry begin to load its pages, into huge ones if the host has any.
+func (p *starter) load(bytes uint64) {
+	feed := sync.OnceFunc(func() { go p.brake.feed() })
+	defer feed()
+	if memory, err := openEmptyMemory(p.sentry.Sandbox.Getpid()); err == nil {
+		defer memory.Close()
+		_ = backWithHugePages(memory, fullStretches(p.brake.memory, bytes), feed) // small pages are only slower
+	}
 }
 
 func (p *starter) run(order string) error {
