@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"fmt"
 	"net/http"
+	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -22,6 +24,7 @@ import (
 	"github.com/amberbox/amberbox/internal/image/imagetest"
 	"github.com/amberbox/amberbox/internal/node"
 	"github.com/amberbox/amberbox/internal/server"
+	"github.com/amberbox/amberbox/internal/store"
 )
 
 func tinyBox(t *testing.T) box {
@@ -48,6 +51,31 @@ func (b box) usage() *apiv1.Metrics { return must(b.api.Metrics(b.t.Context(), b
 // hog returns a command that takes that many MiB, not all at once, and keeps them.
 func hog(mib int) string {
 	return fmt.Sprintf(`perl -e 'for (1..%d) { push @held, "x" x 2**20; select undef, undef, undef, 0.002 } sleep 50'`, mib)
+}
+
+func TestMachineKeepsNoPowerOverTheHost(t *testing.T) {
+	t.Parallel()
+	const onFiles, chroot, ptrace = 0x1f, 1 << 18, 1 << 19
+	s, b := shared(t), newBox(t)
+	db := openRecords(t, s)
+	defer db.Close()
+	machine := must(store.Sandboxes.Get(db, b.ID)).Machine
+	checked := 0
+	for _, p := range machineProcesses(t, s)[machine] {
+		name, _ := p.CmdLine()
+		if len(name) == 0 || name[0] != "runsc-sandbox" && name[0] != "runsc-gofer" {
+			continue
+		}
+		checked++
+		for _, thread := range must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", p.PID))) {
+			sets := regexp.MustCompile(`(?m)^Cap\w+:\t(\w+)$`).FindAllStringSubmatch(string(must(os.ReadFile(thread))), -1)
+			require.Len(t, sets, 5)
+			for _, set := range sets {
+				require.Zero(t, must(strconv.ParseUint(set[1], 16, 64))&^(onFiles|chroot|ptrace), "%s has %s", name[0], set[0])
+			}
+		}
+	}
+	require.Equal(t, 2, checked)
 }
 
 func TestCPUCap(t *testing.T) {

@@ -27,6 +27,7 @@ func main() {
 		return
 	}
 	if os.Args[0] == "runsc-gofer" { // It lives as long as its sandbox, and does little once it has started.
+		runtime.GOMAXPROCS(1)
 		time.AfterFunc(time.Second, debug.FreeOSMemory)
 	}
 	maincli.Main()
