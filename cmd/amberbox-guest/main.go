@@ -8,7 +8,6 @@ package main
 import (
 	"flag"
 	"log"
-	"runtime"
 
 	"github.com/amberbox/amberbox/internal/guest"
 )
@@ -16,7 +15,6 @@ import (
 func main() {
 	maxProcesses := flag.Int("max-processes", 4096, "how many processes and threads the user may have")
 	flag.Parse()
-	runtime.GOMAXPROCS(1) // Waking a second thread costs a sandbox more than it gains.
 	log.SetFlags(0)
 	log.SetPrefix("amberbox-guest: ")
 	log.Fatal(guest.Run(*maxProcesses))

@@ -29,16 +29,17 @@ func Run(maxProcesses int) error {
 	if os.Getpid() != 1 {
 		return errors.New("this program runs only as PID 1 of a sandbox")
 	}
+	// The host's first call then waits in the queue, and not for its next try.
+	config := net.ListenConfig{KeepAlive: -1}
+	listener, err := config.Listen(context.Background(), "tcp4", netip.AddrPortFrom(wire.GuestAddr, wire.Port).String())
+	if err != nil {
+		return err
+	}
 	surviveSignals()
 	env := prepareDisk()
 	procs, err := newProcesses(maxProcesses)
 	if err != nil {
 		return fmt.Errorf("limit processes: %w", err)
-	}
-	config := net.ListenConfig{KeepAlive: -1}
-	listener, err := config.Listen(context.Background(), "tcp4", netip.AddrPortFrom(wire.GuestAddr, wire.Port).String())
-	if err != nil {
-		return err
 	}
 	s := &server{tokenFile: filepath.Join(wire.Dir, wire.TokenFile), env: env, procs: procs}
 	return s.serve(listener)

@@ -31,9 +31,11 @@ func renewTrust() {
 
 // withAuthority returns a bundle in which ca is the only authority of a gateway.
 func withAuthority(bundle, ca []byte) []byte {
-	var kept []byte
+	kept := make([]byte, 0, len(bundle)+len(ca)+1)
 	for piece := range bytes.SplitAfterSeq(bundle, []byte("-----END CERTIFICATE-----\n")) {
-		if start := bytes.LastIndex(piece, []byte("-----BEGIN CERTIFICATE-----")); start >= 0 && !bytes.Equal(piece[start:], ca) {
+		// Gateways' certificates are all of about one length, and most others are far longer.
+		start := bytes.LastIndex(piece, []byte("-----BEGIN CERTIFICATE-----"))
+		if start >= 0 && len(piece)-start < len(ca)*3/2 && !bytes.Equal(piece[start:], ca) {
 			if cert, rest := pem.Decode(piece[start:]); cert != nil && bytes.Contains(cert.Bytes, []byte(wire.CAName)) {
 				kept, piece = append(kept, piece[:start]...), rest
 			}

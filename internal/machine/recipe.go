@@ -69,6 +69,10 @@ var capabilities = []string{
 	"CAP_SYS_CHROOT", "CAP_SYS_NICE", "CAP_SYS_PTRACE", "CAP_SYS_RESOURCE",
 }
 
+// guestEnv spares the guest's Go runtime system calls, which are dear in a sandbox.
+// Waking a second thread costs more than it gains. No command inherits this.
+var guestEnv = []string{"GOMAXPROCS=1", "GODEBUG=asyncpreemptoff=1,decoratemappings=0,memprofilerate=0"}
+
 var hostCPUFeatures = sync.OnceValue(func() []string {
 	cpuid.Initialize()
 	return strings.Fields(cpuid.HostFeatureSet().FlagString())
@@ -89,6 +93,7 @@ func (h *Host) Recipe(limits Limits) Recipe {
 			Root:     &specs.Root{Path: rootDir},
 			Process: &specs.Process{
 				Args: []string{wire.Dir + "/" + wire.GuestFile, "--max-processes", strconv.Itoa(limits.Processes)},
+				Env:  guestEnv,
 				Cwd:  "/",
 				Capabilities: &specs.LinuxCapabilities{
 					Bounding: capabilities, Effective: capabilities, Permitted: capabilities,
