@@ -236,11 +236,11 @@ func TestCAIsKept(t *testing.T) {
 	first := newGateway(t, inDir).CACert()
 	require.Equal(t, first, newGateway(t, inDir).CACert())
 	require.NotContains(t, string(first), "KEY")
-	info, err := os.Stat(filepath.Join(dir, authorityFile))
+	info, err := os.Stat(filepath.Join(dir, CAFile))
 	require.NoError(t, err)
 	require.Equal(t, os.FileMode(0o600), info.Mode())
 
-	require.NoError(t, os.WriteFile(filepath.Join(dir, authorityFile), first, 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, CAFile), first, 0o600))
 	_, err = New(Config{CADir: dir})
-	require.ErrorContains(t, err, authorityFile, "a damaged CA is not silently replaced")
+	require.ErrorContains(t, err, CAFile, "a damaged CA is not silently replaced")
 }
