@@ -1,11 +1,14 @@
 package node
 
 import (
+	"bytes"
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"maps"
 	"math"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +16,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/credentials"
 	"github.com/prometheus/procfs"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -93,9 +98,9 @@ func TestDisksComeBackAsTheyWere(t *testing.T) {
 func bytesRead(t *testing.T) int64 {
 	self, err := procfs.Self()
 	require.NoError(t, err)
-	io, err := self.IO()
+	counts, err := self.IO()
 	require.NoError(t, err)
-	return int64(io.RChar)
+	return int64(counts.RChar)
 }
 
 func TestALaterSnapshotSendsAndReadsOnlyWhatChanged(t *testing.T) {
@@ -224,6 +229,30 @@ func TestProcessesGoOnOnAnotherHost(t *testing.T) {
 	assert.Equal(t, [2]int64{100 << 30, 0}, [2]int64{sparse.Size, sparse.Blocks})
 }
 
+// flipEach calls check for each object of a parcel, while one bit of that is wrong.
+func flipEach(t *testing.T, parcel string, check func(object string)) {
+	u, err := url.Parse(s3.URL)
+	require.NoError(t, err)
+	client, err := minio.New(strings.TrimPrefix(u.Query().Get("endpoint"), "http://"), &minio.Options{Creds: credentials.NewEnvAWS(), Region: "us-east-1"})
+	require.NoError(t, err)
+	objects := slices.Collect(client.ListObjectsIter(t.Context(), u.Host, minio.ListObjectsOptions{Prefix: t.Name() + "/" + parcel + "/"}))
+	require.NotEmpty(t, objects)
+	for _, o := range objects {
+		body, err := client.GetObject(t.Context(), u.Host, o.Key, minio.GetObjectOptions{})
+		require.NoError(t, err)
+		data, err := io.ReadAll(body)
+		require.NoError(t, errors.Join(err, body.Close()))
+		flip := func() {
+			data[len(data)/2] ^= 1
+			_, err := client.PutObject(t.Context(), u.Host, o.Key, bytes.NewReader(data), o.Size, minio.PutObjectOptions{})
+			require.NoError(t, err)
+		}
+		flip()
+		check(o.Key)
+		flip()
+	}
+}
+
 func TestAFailedDownloadPublishesNothing(t *testing.T) {
 	here, there := twoHosts(t, fakeRuntime(t))
 	ctx, held := t.Context(), Holdings{Volume: here.newDisk(t, ""), Checkpoint: "chk"}
@@ -247,6 +276,10 @@ func TestAFailedDownloadPublishesNothing(t *testing.T) {
 	require.True(t, fault.Is(there.Download(ctx, d), apiv1.ErrDiskFull))
 	nothing()
 	there.MinFreeDisk = 0
+	flipEach(t, base.ID, func(object string) {
+		require.ErrorIs(t, there.Download(ctx, Download{From: base, Holdings: held, Image: here.image}), depot.ErrCorrupt, object)
+		nothing()
+	})
 	require.NoError(t, here.Depot.Remove(ctx, base.ID))
 	require.ErrorIs(t, there.Download(ctx, d), depot.ErrCorrupt)
 	nothing()
