@@ -66,8 +66,12 @@ func Join(db *store.Store, n store.Node, log *slog.Logger, fence func()) (*Lease
 	return l, nil
 }
 
-// Held reports whether the lease lasts.
-func (l *Lease) Held() bool { return time.Now().Before(*l.until.Load()) }
+// Held reports whether the lease lasts. It asks the wall clock too, since the
+// monotonic one stands still while the host sleeps.
+func (l *Lease) Held() bool {
+	now, until := time.Now(), *l.until.Load()
+	return now.Before(until) && now.Round(0).Before(until)
+}
 
 // Keep renews the lease until ctx ends, and then leaves it to run out with no fence.
 func (l *Lease) Keep(ctx context.Context) {
@@ -108,10 +112,11 @@ func (l *Lease) Renew() bool {
 		l.log.Warn("cannot renew the lease", "left", time.Until(*l.until.Load()).Round(time.Second).String(), "error", err)
 		return false
 	}
-	if l.Held() { // else the fence is closing
-		l.until.Store(&until)
-		l.expiry.Reset(time.Until(until))
+	if !l.Held() { // a lease that has run out stays so
+		until = time.Now()
 	}
+	l.until.Store(&until)
+	l.expiry.Reset(time.Until(until))
 	if news && m != nil && l.heeding.TryLock() {
 		go func() {
 			defer l.heeding.Unlock()

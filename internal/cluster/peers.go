@@ -124,7 +124,7 @@ func misdirect(w http.ResponseWriter, r *http.Request) {
 }
 
 // Admit is a node's door. It passes to next the requests of the cluster's members
-// while the lease is held, and anybody's for /healthz and /metrics.
+// while it holds the lease and has started, and anybody's for /healthz and /metrics.
 func Admit(self string, lease *Lease, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fields := strings.Fields(r.Header.Get(envelopeHeader))
@@ -143,7 +143,7 @@ func Admit(self string, lease *Lease, next http.Handler) http.Handler {
 		if r.Header.Del(envelopeHeader); e.kind == "http" {
 			r.TLS = nil
 		}
-		if e.node != self || !lease.Held() {
+		if e.node != self || !lease.Held() || lease.manager.Load() == nil {
 			misdirect(w, r)
 			return
 		}

@@ -78,7 +78,7 @@ func (y *Relay) ToSandbox(w http.ResponseWriter, r *http.Request, id string) err
 				return err
 			}
 		case len(t.refused) > 1 && !slices.ContainsFunc(t.refused, func(other string) bool { return other != node }):
-			return silent(node)
+			return errSilent
 		}
 		if err := t.send(node); errors.Is(err, errLost) {
 			return nil
@@ -86,7 +86,7 @@ func (y *Relay) ToSandbox(w http.ResponseWriter, r *http.Request, id string) err
 			return err
 		}
 	}
-	return silent(t.refused[len(t.refused)-1])
+	return errSilent
 }
 
 // ToNode is for work that any suitable node can do for the holder of key. Want

@@ -13,11 +13,14 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/fault"
 )
 
 var (
-	errLost     = errors.New("the node is lost")
+	errLost = errors.New("the node is lost")
+	// errSilent names no node, since its caller has yet to be authenticated.
+	errSilent   = fault.New(apiv1.ErrNoCapacity, "the node for this request does not answer, or is starting; try again in a moment")
 	errCutShort = fault.Invalid("the request's body was cut short")
 )
 
@@ -78,7 +81,7 @@ func (t *trip) send(node string) error {
 		t.log.Debug("a relayed request broke off", "node", node, "error", failure)
 		panic(http.ErrAbortHandler)
 	case stream.touched.Load():
-		return silent(node)
+		return errSilent
 	case failure != errUndelivered: //nolint:errorlint // one that wraps it has a cause
 		t.log.Warn("cannot reach a node", "node", node, "error", failure)
 	}

@@ -173,7 +173,9 @@ func (m *Manager) complete(s store.Snapshot) {
 	memoryBytes, err := m.node.Persist(node.Holdings{Checkpoint: snapshotHoldings(s).Checkpoint})
 	var parcel string
 	if err == nil {
-		parcel, err = m.shipSnapshot(s)
+		if parcel, err = m.shipSnapshot(s); err != nil && m.stopping() != nil {
+			return // the next start completes it
+		}
 	}
 	if err == nil {
 		err = m.db.Write(store.Within(s.AccountID), func(tx *store.Tx) error {

@@ -2,6 +2,7 @@ package control
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/amberbox/amberbox/internal/store"
 )
@@ -29,30 +30,41 @@ func (m *Manager) collect() error {
 }
 
 // maxCollected is how many parcels' records one transaction changes.
-const maxCollected = 500
+const maxCollected = 100
 
 // forgetParcels drops the records of the parcels that two passes, a whole period
 // apart, have found unneeded. So one that is passing from one use to the next stays.
 func (m *Manager) forgetParcels() error {
-	for more := true; more; {
-		err := m.db.Write(parcelScope, func(tx *store.Tx) error {
-			parcels, err := store.Parcels.All(tx, store.Where{})
-			used, usedErr := store.UsedParcels(tx)
-			images, imagesErr := store.PinnedImages(tx)
-			if err := errors.Join(err, usedErr, imagesErr); err != nil {
-				return err
-			}
-			now := m.now()
-			changed, gone := sortParcels(parcels, func(p store.Parcel) bool { return p.Node != "" || used[p.ID] || images[p.Holder] },
-				now, store.At(now.Time().Add(-m.cluster.CollectEvery)))
-			more = len(changed) > maxCollected || len(gone) > maxCollected
-			for _, p := range changed[:min(len(changed), maxCollected)] {
-				err = errors.Join(err, markUnused(tx, p.ID, p.UnusedAt))
-			}
-			for _, p := range gone[:min(len(gone), maxCollected)] {
-				err = errors.Join(err, store.Parcels.Delete(tx, store.Is("id", p.ID)), store.Copies.Delete(tx, store.Is("name", p.Holder)))
-			}
+	parcels, err := store.Parcels.All(m.db, store.Where{})
+	used, usedErr := store.UsedParcels(m.db)
+	images, imagesErr := store.PinnedImages(m.db)
+	if err := errors.Join(err, usedErr, imagesErr); err != nil {
+		return err
+	}
+	now := m.now()
+	changed, gone := sortParcels(parcels, func(p store.Parcel) bool { return p.Node != "" || used[p.ID] || images[p.Holder] },
+		now, store.At(now.Time().Add(-m.cluster.CollectEvery)))
+	if err := m.inBatches(changed, func(tx *store.Tx, p store.Parcel) error { return markUnused(tx, p.ID, p.UnusedAt) }); err != nil {
+		return err
+	}
+	return m.inBatches(gone, func(tx *store.Tx, p store.Parcel) error {
+		if now, err := store.Parcels.Get(tx, p.ID); err != nil || now.UnusedAt != p.UnusedAt { // taken back meanwhile
 			return err
+		}
+		return errors.Join(store.Parcels.Delete(tx, store.Is("id", p.ID)), store.Copies.Delete(tx, store.Is("name", p.Holder)))
+	})
+}
+
+// inBatches changes the parcels that another replica has not removed, and keeps no upload waiting for long.
+func (m *Manager) inBatches(parcels []store.Parcel, change func(*store.Tx, store.Parcel) error) error {
+	for batch := range slices.Chunk(parcels, maxCollected) {
+		err := m.db.Write(parcelScope, func(tx *store.Tx) error {
+			for _, p := range batch {
+				if err := change(tx, p); err != nil && !errors.Is(err, store.ErrNotFound) {
+					return err
+				}
+			}
+			return nil
 		})
 		if err != nil {
 			return err

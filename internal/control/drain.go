@@ -3,6 +3,8 @@ package control
 import (
 	"errors"
 	"runtime"
+	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -10,6 +12,9 @@ import (
 	"github.com/amberbox/amberbox/internal/fault"
 	"github.com/amberbox/amberbox/internal/store"
 )
+
+// uploadPoll is how often a drain looks whether the last snapshots are stored.
+const uploadPoll = 50 * time.Millisecond
 
 func (m *Manager) draining() bool { return m.cordoned.Load() || m.leaving.Load() }
 
@@ -22,18 +27,19 @@ func (m *Manager) Leave() error {
 
 // evacuate moves every sandbox away, and waits for the snapshots' uploads.
 func (m *Manager) evacuate() error {
-	defer m.locks.hold("the drain")()
 	for m.draining() { // requests that were under way may have made more
 		left, err := store.Sandboxes.All(m.db, store.Where{}.On(m.self).Unended())
 		pending, listErr := store.Snapshots.All(m.db, store.Is("status", apiv1.SnapshotPending).On(m.self))
+		if m.leaving.Load() { // an import takes as long as its client likes
+			pending = slices.DeleteFunc(pending, imported)
+		}
 		if err := errors.Join(err, listErr, m.stopping()); err != nil || len(left)+len(pending) == 0 {
 			return err
 		}
-		for _, s := range pending {
-			m.locks.share(s.ID)()
-		}
 		if err := eachSandbox(left, m.moveAway); err != nil {
 			return err
+		} else if len(left) == 0 {
+			time.Sleep(uploadPoll)
 		}
 	}
 	return nil

@@ -65,7 +65,9 @@ func (m *Manager) wake(sb store.Sandbox, reboot bool) (store.Sandbox, error) {
 	if err := m.fetchSandbox(sb); err != nil {
 		return sb, err
 	}
+	before := sb
 	err := m.db.Write(store.Within(sb.AccountID), func(tx *store.Tx) error {
+		sb = before // if this is a second try
 		t, err := m.terms(tx, sb.Owner)
 		if err != nil {
 			return err

@@ -134,7 +134,11 @@ func (m *Manager) meterAccount(a store.Account) (store.Time, error) {
 	if perSecond == 0 {
 		return 0, nil
 	}
-	return m.now().Plus(min(max(account.BalanceMicros/perSecond, 1), day)), nil
+	left := account.BalanceMicros / perSecond
+	if _, faster := m.spending.LoadAndDelete(a.ID); faster && left <= meterSeconds { // sooner than the other nodes expect
+		m.tellOfCredit(a.ID)
+	}
+	return m.now().Plus(min(max(left, 1), day)), nil
 }
 
 func (m *Manager) cutOff(id string) error {

@@ -44,9 +44,11 @@ func (m *Manager) ship(s shipment) (parcel string, err error) {
 	}
 	p := store.Parcel{Holder: s.holder}
 	p.Facts.V.DiskBytes = s.diskBytes
-	if _, err := m.shipShared(s.image); err != nil {
+	image, err := m.shipShared(s.image)
+	if err != nil {
 		return "", err
 	}
+	p.Needs.V = []string{image}
 	if facts := &p.Facts.V; s.Checkpoint != "" {
 		if facts.Runtime, facts.CPUFeatures, err = m.cluster.Shipper.Requirements(s.Checkpoint); err != nil {
 			return "", err
@@ -55,7 +57,7 @@ func (m *Manager) ship(s shipment) (parcel string, err error) {
 		if err != nil {
 			return "", err
 		}
-		p.Needs.V = []string{runtime}
+		p.Needs.V = append(p.Needs.V, runtime)
 	}
 	return m.upload(p, s.base, func(id string, base depot.Ref) (depot.Receipt, error) {
 		return m.cluster.Shipper.Upload(m.ctx, node.Upload{ID: id, Holdings: s.Holdings, Image: s.image, Base: base})
@@ -165,8 +167,9 @@ func (m *Manager) storeSuspended(sb store.Sandbox) (store.Sandbox, error) {
 	if err != nil {
 		return sb, m.nodeFault("storing the suspended sandbox", sb.ID, err)
 	}
+	id := sb.ID
 	err = m.db.Write(store.Within(sb.AccountID), func(tx *store.Tx) (err error) {
-		sb, err = store.Sandboxes.Update(tx, sb.ID, func(sb *store.Sandbox) error {
+		sb, err = store.Sandboxes.Update(tx, id, func(sb *store.Sandbox) error {
 			sb.Parcel, sb.Stored = parcel, true
 			return nil
 		})

@@ -3,6 +3,7 @@ package control
 import (
 	"cmp"
 	"errors"
+	"slices"
 
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/fault"
@@ -93,7 +94,11 @@ func (m *Manager) Receive(id string) (here bool, _ error) {
 		return true, nil
 	}
 	sb, err := store.Sandboxes.Get(m.db, id)
-	unwanted := m.draining() || sb.Stored && m.node.Shortage().Memory
+	unwanted := m.draining()
+	if sb.Stored && !unwanted {
+		short := m.node.Shortage()
+		unwanted = short.Memory || short.Disk && (sb.Node == "" || m.lacks(sb.Disk))
+	}
 	switch {
 	case errors.Is(err, store.ErrNotFound), err == nil && sb.Node == "" && ended(sb):
 		return true, nil
@@ -114,8 +119,9 @@ func (m *Manager) Receive(id string) (here bool, _ error) {
 	return sb.Node == m.self, err
 }
 
-// takeOn makes a sandbox this node's, if it is nobody's. It fetches nothing yet.
-// Its holdings get new names, in case this node has stale ones from an earlier stay.
+// takeOn makes a sandbox this node's, if it is nobody's and its processes can go on
+// here. It fetches nothing yet. Its holdings get new names, in case this node has
+// stale ones from an earlier stay.
 func (m *Manager) takeOn(id string) (sb store.Sandbox, _ error) {
 	defer m.lapses.ring()
 	err := m.db.Write(store.Sandboxes.Owning(id), func(tx *store.Tx) (err error) {
@@ -124,6 +130,10 @@ func (m *Manager) takeOn(id string) (sb store.Sandbox, _ error) {
 				return nil
 			}
 			p, err := store.Parcels.Get(tx, sb.Parcel)
+			own := node.CPUFeatures()
+			if sb.Checkpoint != "" && slices.ContainsFunc(p.Facts.V.CPUFeatures, func(f string) bool { return !slices.Contains(own, f) }) {
+				return nil
+			}
 			if sb.Node, sb.Disk, sb.BaseBytes = m.self, ids.New("dsk"), p.Facts.V.DiskBytes; sb.Checkpoint != "" {
 				sb.Checkpoint = ids.New("ckp")
 			}
@@ -158,7 +168,7 @@ func (m *Manager) giveUp(sb store.Sandbox) error {
 // stays suspended like any other. Its lock must be held.
 func (m *Manager) goOn(sb store.Sandbox) {
 	_, err := m.resume(sb)
-	if err == nil || fault.Is(err, apiv1.ErrNoCapacity) { // tidy tries again
+	if err == nil || fault.Is(err, apiv1.ErrNoCapacity) || fault.Is(err, apiv1.ErrDiskFull) { // tidy tries again
 		return
 	}
 	reason := "it did not go on after a move: " + fault.Report(m.log, err).Message

@@ -59,7 +59,7 @@ func (m *Manager) rejoin() error {
 func (m *Manager) recoverSandbox(ctx context.Context, sb store.Sandbox) error {
 	defer m.locks.hold(sb.ID)()
 	if sb.Status == apiv1.Provisioning {
-		m.fail(sb.ID, "the server stopped while it was being created")
+		defer m.fail(sb.ID, "the server stopped while it was being created") // once no retry can find it
 		return m.db.Write(store.Within(sb.AccountID), func(tx *store.Tx) error { return store.ForgetReplaysOf(tx, sb.ID) })
 	}
 	if sb.Status == apiv1.Resuming && sb.Checkpoint == "" {

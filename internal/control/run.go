@@ -99,6 +99,9 @@ func (m *Manager) beginRun(sb store.Sandbox, booted bool) {
 	m.armLocked(sb, r)
 	m.mu.Unlock()
 	m.lines.notify(sb.ID)
+	if m.cluster != nil {
+		m.spending.Store(sb.AccountID, true)
+	}
 	m.credit.ring()
 }
 

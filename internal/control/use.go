@@ -44,7 +44,7 @@ func (m *Manager) Use(c Caller, id string, access Access) (*Use, error) {
 // use attaches to a sandbox. If it is suspended, refusal may forbid waking it.
 func (m *Manager) use(id string, refusal error) (*Use, error) {
 	release := m.locks.share(id)
-	sb, err := store.Sandboxes.Get(m.db, id)
+	sb, err := m.own(id)
 	if err == nil && sb.Status == apiv1.Running {
 		if use, err := m.attach(sb); err == nil {
 			release()
