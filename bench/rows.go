@@ -60,14 +60,25 @@ func rows() []row {
 		{name: "Source's longest stall around a filesystem snapshot", ours: stallBy(apiv1.KindFilesystem, withFiles)},
 		{name: "Filesystem restore + first command, repeated", ours: onAmberbox(restoreFiles), peerName: dockerStart, peer: dockerRestores, target: faster(8)},
 		{
-			name: "Filesystem restore + first command, first time", ours: restoreOnce(apiv1.KindFilesystem, withFiles),
+			name: "Filesystem restore + first command, first time, newest snapshot", ours: restoreOnce(apiv1.KindFilesystem, withFiles, true),
+			peerName: dockerStart, peer: dockerRestores, target: faster(8),
+		},
+		{
+			name: "Filesystem restore + first command, first time, older snapshot", ours: restoreOnce(apiv1.KindFilesystem, withFiles, false),
 			peerName: dockerStart, peer: dockerRestores, target: faster(8),
 		},
 
 		{name: "Runtime snapshot until available, 64 MiB heap", ours: snapshotRuntime, peerName: "`runsc checkpoint`, not synced", peer: checkpoints},
 		{name: "Source frozen by a runtime snapshot", ours: stallBy(apiv1.KindRuntime, withHeap), peerName: "`runsc checkpoint`", peer: checkpoints, target: faster(1 / 1.1)},
 		{name: "Runtime restore + first command, repeated", ours: restoreRuntime, peerName: restoreExec, peer: restoresAndRuns, target: faster(2)},
-		{name: "Runtime restore + first command, first time", ours: restoreOnce(apiv1.KindRuntime, withHeap), peerName: restoreExec, peer: restoresAndRuns, target: faster(2)},
+		{
+			name: "Runtime restore + first command, first time, newest snapshot", ours: restoreOnce(apiv1.KindRuntime, withHeap, true),
+			peerName: restoreExec, peer: restoresAndRuns, target: faster(2),
+		},
+		{
+			name: "Runtime restore + first command, first time, older snapshot", ours: restoreOnce(apiv1.KindRuntime, withHeap, false),
+			peerName: restoreExec, peer: restoresAndRuns, target: faster(2),
+		},
 		{name: "Resume + first command, 64 MiB heap", ours: resumes, peerName: restoreExec, peer: restoresAndRuns, target: faster(2)},
 		{name: "Resume + first command, 64 MiB heap", ours: resumes, peerName: restore + " alone", peer: bareRestore, target: faster(1)},
 		{name: "Resume + first command, 1 GiB heap", ours: resume(1024, 5), peerName: "64 MiB heap", peer: resumes, target: faster(0.5)},

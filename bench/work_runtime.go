@@ -56,15 +56,12 @@ func restoreRuntime(r *rig) samples {
 	id = a.create(snapshot)
 	awaitHeap(a, id)
 	a.remove(id)
-	return repeat(r.scale(runtimeSamples), func() float64 {
-		a.settle()
-		r.pause(250 * time.Millisecond) // The pool counts a restore as ready once it has begun.
-		return startFrom(a, snapshot, 1)[0]
-	})
+	return repeat(r.scale(runtimeSamples), func() float64 { return a.startPrepared(snapshot) })
 }
 
-// restoreOnce restores a new snapshot each time, for which nothing is prepared.
-func restoreOnce(kind string, source func(*rig, *amberbox) string) func(*rig) samples {
+// restoreOnce restores a new snapshot each time. The pool may prepare the newest,
+// and prepares nothing for one that a later snapshot has followed.
+func restoreOnce(kind string, source func(*rig, *amberbox) string, newest bool) func(*rig) samples {
 	return func(r *rig) samples {
 		a := r.amberbox()
 		id := source(r, a)
@@ -72,9 +69,20 @@ func restoreOnce(kind string, source func(*rig, *amberbox) string) func(*rig) sa
 		return repeat(r.scale(runtimeSamples), func() float64 {
 			snapshot := a.capture(id, kind)
 			defer a.removeSnapshot(snapshot)
+			if newest {
+				return a.startPrepared(snapshot)
+			}
+			defer a.removeSnapshot(a.snapshot(id))
 			return startFrom(a, snapshot, 1)[0]
 		})
 	}
+}
+
+// startPrepared times a restore once the pool has done what it means to.
+func (a *amberbox) startPrepared(snapshot string) float64 {
+	a.settle()
+	a.rig.pause(250 * time.Millisecond) // The pool counts a restore as ready once it has begun.
+	return startFrom(a, snapshot, 1)[0]
 }
 
 // resume times a command that wakes its sandbox.

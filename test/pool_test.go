@@ -24,7 +24,16 @@ func TestPoolPreparesSnapshotsInDemand(t *testing.T) {
 	}
 	for _, kind := range []string{apiv1.KindFilesystem, apiv1.KindRuntime} {
 		c := w.capture(kind)
-		c.checkRestore()
+		if kind == apiv1.KindRuntime {
+			eventually(t, "the newest snapshot is prepared, since the last was restored", func() bool { return len(prepared()) == 1 })
+			requireNoLeaks(t, s)
+			ready := prepared()[0]
+			restored := w.restore(c.Snapshot, apiv1.Overrides{})
+			require.Equal(t, ready, restored.record(s).Machine)
+			c.check(restored)
+		} else {
+			c.checkRestore()
+		}
 		requireNoLeaks(t, s)
 		require.Empty(t, prepared(), "one restore is no demand")
 

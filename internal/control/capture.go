@@ -190,6 +190,8 @@ func (m *Manager) complete(s store.Snapshot) {
 	}
 	if err != nil {
 		m.failSnapshot(s.ID, m.nodeFault("storing the snapshot", s.ID, err))
+	} else {
+		m.node.Expect(node.Spec{Image: s.ImageDigest, Size: NodeSize(s.Caps.V), Snapshot: s.ID, Checkpoint: snapshotHoldings(s).Checkpoint})
 	}
 	m.lapses.ring()
 }

@@ -36,6 +36,7 @@ import (
 
 // Node is where sandboxes run. See node.Node for what each method promises.
 type Node interface {
+	Expect(node.Spec)
 	Claim(node.Spec) node.Claim
 	Start(context.Context, node.Claim, node.Spec, node.Tenant) error
 	Adopt(ctx context.Context, machine string, spec node.Spec, tenant node.Tenant) error

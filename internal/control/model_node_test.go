@@ -118,6 +118,8 @@ func (n *memoryNode) work(sandboxID string) contents {
 	return contents{m.memory, n.volumes[m.disk]}
 }
 
+func (n *memoryNode) Expect(node.Spec) {}
+
 func (n *memoryNode) Claim(spec node.Spec) node.Claim {
 	defer n.locked()()
 	claim := node.Claim{Machine: ids.New("mch"), Disk: spec.Disk}

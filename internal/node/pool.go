@@ -72,27 +72,43 @@ func (p *pool) poke() {
 	}
 }
 
+// Expect tells of a snapshot that has just become available, by the spec of its
+// restore. The pool may prepare a machine for it.
+func (n *Node) Expect(spec Spec) {
+	p, most := n.pool, n.pool.most(spec)
+	p.mu.Lock()
+	p.shelves.expect(kindOf(spec), most)
+	p.mu.Unlock()
+	p.handedOver() // a restore that follows at once goes first
+}
+
+// most returns how many machines may be kept for spec while it is in demand.
+func (p *pool) most(spec Spec) int {
+	if spec.Checkpoint != "" {
+		if size, err := p.node.Machines.CheckpointSize(spec.Checkpoint); err != nil || size*checkpointShare > freeMemory() {
+			return 0
+		}
+	}
+	return min(onDemand, p.node.PoolSize)
+}
+
 // take returns the readiest machine for spec, or nil.
 func (p *pool) take(spec Spec) *instance {
-	most := min(onDemand, p.node.PoolSize)
-	hasKind := spec.Disk == "" && !spec.Passing
-	mostOfKind := most
-	if hasKind && spec.Checkpoint != "" {
-		if size, err := p.node.Machines.CheckpointSize(spec.Checkpoint); err != nil || size*checkpointShare > freeMemory() {
-			mostOfKind = 0
-		}
+	hasKind, mostOfKind := spec.Disk == "" && !spec.Passing, 0
+	if hasKind {
+		mostOfKind = p.most(spec)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	defer p.poke()
 	p.takenAt = time.Now()
 	if hasKind {
-		if in := p.shelves.take(shelfKey{spec.Size, spec.Image, spec.Snapshot, spec.Checkpoint}, mostOfKind, true); in != nil {
+		if in := p.shelves.take(kindOf(spec), mostOfKind, true); in != nil {
 			return in
 		}
 	}
 	// A burst from an image has grown that image's shelf.
-	return p.shelves.take(shelfKey{size: spec.Size}, most, !hasKind || spec.Snapshot != "")
+	return p.shelves.take(shelfKey{size: spec.Size}, p.most(Spec{}), !hasKind || spec.Snapshot != "")
 }
 
 func (in *instance) alive() bool { return in.Context().Err() == nil }

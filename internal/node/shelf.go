@@ -17,6 +17,9 @@ const (
 	demandLasts = 5 * time.Minute
 	// maxRemembered is how many snapshots are known to have been restored once.
 	maxRemembered = 64
+	// guessesEarned is how many new snapshots are prepared unasked, once the newest
+	// has been restored. So where snapshots are only kept, none is prepared.
+	guessesEarned = 3
 )
 
 // shelfKey is a kind of machine. Shells have no image. A machine with a
@@ -24,6 +27,10 @@ const (
 type shelfKey struct {
 	size                        Size
 	image, snapshot, checkpoint string
+}
+
+func kindOf(spec Spec) shelfKey {
+	return shelfKey{spec.Size, spec.Image, spec.Snapshot, spec.Checkpoint}
 }
 
 func (k shelfKey) spec() Spec {
@@ -45,19 +52,55 @@ type shelves struct {
 	// once are the kinds that have been asked for one time. Most snapshots are
 	// restored just once, so only the second time earns a shelf.
 	once []shelfKey
+	// newest is the last snapshot taken, until it is restored. Its shelf is a guess.
+	newest  shelfKey
+	guesses int // that may still be made
+}
+
+func (ss *shelves) index(key shelfKey) int {
+	return slices.IndexFunc(ss.all, func(s *shelf) bool { return s.shelfKey == key })
+}
+
+// expect notes a new snapshot, and gives it the place of the last guess if
+// guesses have been good. Its shelf may later grow to most machines.
+func (ss *shelves) expect(key shelfKey, most int) {
+	if ss.index(key) >= 0 || slices.Contains(ss.once, key) {
+		return // it has been asked for already
+	}
+	ss.dropGuess()
+	if ss.newest = key; ss.guesses > 0 && most > 0 {
+		ss.guesses--
+		ss.all = slices.Insert(ss.all, 0, &shelf{shelfKey: key, want: 1, most: most, askedAt: time.Now()})
+	}
+}
+
+func (ss *shelves) dropGuess() {
+	if i := ss.index(ss.newest); i >= 0 {
+		ss.all[i].want = 0
+	}
+	ss.newest = shelfKey{}
+}
+
+func (ss *shelves) remember(key shelfKey) {
+	ss.once = append(ss.once[max(len(ss.once)-maxRemembered+1, 0):], key)
 }
 
 // take returns a machine of a kind, or nil. If the kind has no shelf, it may get
 // one for most machines. Finding a shelf empty grows it, if the wish counts.
 func (ss *shelves) take(key shelfKey, most int, counts bool) *instance {
+	if key == ss.newest {
+		ss.dropGuess()
+		ss.remember(key)
+		ss.guesses, most, counts = guessesEarned, 0, false // one restore is no demand
+	}
 	s := &shelf{shelfKey: key, want: most, most: most}
-	if i := slices.IndexFunc(ss.all, func(s *shelf) bool { return s.shelfKey == key }); i >= 0 {
+	if i := ss.index(key); i >= 0 {
 		s = ss.all[i]
 		ss.all = slices.Delete(ss.all, i, i+1)
 	} else if most == 0 {
 		return nil
 	} else if key.snapshot != "" && !slices.Contains(ss.once, key) {
-		ss.once = append(ss.once[max(len(ss.once)-maxRemembered+1, 0):], key)
+		ss.remember(key)
 		return nil
 	}
 	ss.all, s.askedAt = slices.Insert(ss.all, 0, s), time.Now()

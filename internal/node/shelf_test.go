@@ -22,6 +22,9 @@ func TestShelvesFollowDemand(t *testing.T) {
 				asked[key]++
 				require.Nil(t, ss.take(key, onDemand, true))
 			},
+			"snapshot": func(t *rapid.T) {
+				ss.expect(shelfKey{image: "base", snapshot: rapid.SampledFrom([]string{"a", "b", "c", "d", "e"}).Draw(t, "snapshot")}, onDemand)
+			},
 			"the demand passes": func(t *rapid.T) {
 				ss.shrink(time.Now().Add(time.Second))
 				ss.plan()
@@ -35,9 +38,31 @@ func TestShelvesFollowDemand(t *testing.T) {
 				require.LessOrEqual(t, len(ss.all), maxShelves+1)
 				for _, s := range ss.all {
 					require.True(t, s.least <= s.want && s.want <= s.most, fmt.Sprint(*s))
-					require.True(t, s.snapshot == "" || asked[s.shelfKey] > 1, "a snapshot has a shelf after one restore")
+					require.True(t, s.snapshot == "" || asked[s.shelfKey] > 1 || s.shelfKey == ss.newest && asked[s.shelfKey] == 0, "a snapshot has a shelf after one restore")
 				}
 			},
 		})
 	})
+}
+
+func TestNewSnapshotsArePreparedOnlyWhileTheyAreRestored(t *testing.T) {
+	var ss shelves
+	taken := 0
+	snapshot := func() (key shelfKey, prepared bool) {
+		taken++
+		key = shelfKey{image: "base", snapshot: fmt.Sprint(taken)}
+		ss.expect(key, onDemand)
+		next, _ := ss.plan()
+		require.LessOrEqual(t, len(ss.all), 1)
+		return key, next != nil && next.shelfKey == key
+	}
+	for range 2 {
+		key, prepared := snapshot()
+		require.False(t, prepared)
+		ss.take(key, onDemand, true)
+		for range guessesEarned {
+			_, prepared = snapshot()
+			require.True(t, prepared)
+		}
+	}
 }
