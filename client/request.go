@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"reflect"
 	"strings"
+	"sync"
 
 	"github.com/amberbox/amberbox/apiv1"
 )
@@ -19,6 +20,7 @@ const (
 	// maxErrorBytes is how much of a failed request's reply is read.
 	maxErrorBytes = 1 << 20
 	pageSize      = 200
+	bulkBytes     = 256 << 10
 )
 
 // request is one call of the API. It has at most one of json, data and stream.
@@ -101,7 +103,7 @@ func (c *Client) newRequest(ctx context.Context, r request) (*http.Request, erro
 	}
 	var body io.Reader = bytes.NewReader(r.data)
 	if r.stream != nil {
-		body = io.NopCloser(r.stream)
+		body = io.NopCloser(bulk{r.stream})
 	}
 	req, err := http.NewRequestWithContext(ctx, r.method, target, body)
 	if err != nil {
@@ -120,6 +122,17 @@ func (c *Client) newRequest(ctx context.Context, r request) (*http.Request, erro
 		set("Authorization", "Bearer "+c.key)
 	}
 	return req, nil
+}
+
+// bulk has a stream sent in larger pieces than net/http's, each of which costs both ends several system calls.
+type bulk struct{ io.Reader }
+
+var bulkBuffers = sync.Pool{New: func() any { return new([bulkBytes]byte) }}
+
+func (b bulk) WriteTo(w io.Writer) (int64, error) {
+	buf := bulkBuffers.Get().(*[bulkBytes]byte)
+	defer bulkBuffers.Put(buf)
+	return io.CopyBuffer(struct{ io.Writer }{w}, struct{ io.Reader }{b.Reader}, buf[:])
 }
 
 // readError consumes a failed request's reply. One that is not Amberbox's, such

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"strings"
 	"syscall"
 	"time"
@@ -91,13 +92,13 @@ code is 125. No shell is involved unless you name one.`,
 		if err != nil {
 			return err
 		}
-		box, err := s.sandbox(args[0])
+		id, err := s.sandboxID(args[0])
 		if err != nil {
 			return err
 		}
 		req := command.request(s.flags.Args(), variables)
 		if command.detach {
-			execution, err := s.api.Exec(s.ctx, box.ID, req)
+			execution, err := s.api.Exec(s.ctx, id, req)
 			if err != nil {
 				return err
 			}
@@ -105,7 +106,7 @@ code is 125. No shell is involved unless you name one.`,
 		}
 		signals, release := catchSignals()
 		defer release()
-		return s.execute(box.ID, req, &command, signals)
+		return s.execute(id, req, &command, signals)
 	})
 }
 
@@ -114,7 +115,7 @@ func (s *session) execute(sandboxID string, req apiv1.Exec, flags *commandFlags,
 	if flags.tty {
 		return (&console{session: s}).start(sandboxID, req, signals)
 	}
-	withStdin := flags.interactive || !flags.noStdin && !isTerminal(s.stdin)
+	withStdin := flags.interactive || !flags.noStdin && !isTerminal(s.stdin) && !isNull(s.stdin)
 	err := s.foreground(withStdin, signals, func(ctx context.Context, streams client.Streams) (*client.Process, error) {
 		return s.api.Start(ctx, sandboxID, req, streams)
 	})
@@ -122,6 +123,17 @@ func (s *session) execute(sandboxID string, req apiv1.Exec, flags *commandFlags,
 		s.notef("amberbox: no shell splits the command; write it as separate arguments, or as bash -c '...'")
 	}
 	return err
+}
+
+// isNull reports whether a stream is the null device, whose end would cost a request to pass on.
+func isNull(stream any) bool {
+	file, ok := stream.(*os.File)
+	if !ok || runtime.GOOS == "windows" { // There, a pipe has no identity to tell it by.
+		return false
+	}
+	info, err := file.Stat()
+	null, nullErr := os.Stat(os.DevNull)
+	return err == nil && nullErr == nil && os.SameFile(info, null)
 }
 
 // foreground stands in for the process that open returns, until that ends.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/client"
+	"github.com/amberbox/amberbox/internal/ids"
 )
 
 const (
@@ -22,6 +23,18 @@ const (
 	completionTimeout = 2 * time.Second
 	maxCompletions    = 1000
 )
+
+// sandboxID is sandbox for a command that needs only the id. A whole one costs no request.
+func (s *session) sandboxID(ref string) (string, error) {
+	if ids.Has(strings.TrimSuffix(sandboxPrefix, "_"), ref) {
+		return ref, nil
+	}
+	box, err := s.sandbox(ref)
+	if err != nil {
+		return "", err
+	}
+	return box.ID, nil
+}
 
 // sandbox finds a sandbox by its id, else its name, else a unique start of its id.
 func (s *session) sandbox(ref string) (*apiv1.Sandbox, error) {
@@ -54,11 +67,11 @@ func (s *session) sandbox(ref string) (*apiv1.Sandbox, error) {
 	case 1:
 		return &matches[0], nil
 	}
-	var ids []string
+	var some []string
 	for _, box := range matches[:min(len(matches), maxCandidates)] {
-		ids = append(ids, box.ID)
+		some = append(some, box.ID)
 	}
-	return nil, fmt.Errorf("%q fits %d sandboxes; use an id, such as %s", ref, len(matches), strings.Join(ids, ", "))
+	return nil, fmt.Errorf("%q fits %d sandboxes; use an id, such as %s", ref, len(matches), strings.Join(some, ", "))
 }
 
 // completing offers the names that names returns for each item of a list.

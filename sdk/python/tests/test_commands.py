@@ -3,6 +3,7 @@ import os
 import pytest
 
 import amberbox
+from amberbox._request import Request
 
 from .helpers import collect, mishap, read_until
 
@@ -18,7 +19,8 @@ async def test_exec_raises_only_if_asked_to_check(box):
 
 
 async def test_no_timeout_cuts_a_silent_command(box):
-    assert box._http.client.timeout.as_dict() == {"connect": 30, "read": None, "write": None, "pool": None}
+    request = box._http._build(Request("GET", "/account"))
+    assert request.extensions["timeout"] == {"connect": 30, "read": None, "write": None, "pool": None}
 
 
 async def test_a_stream_is_exact_across_a_broken_connection(box):

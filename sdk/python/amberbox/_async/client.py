@@ -48,4 +48,4 @@ class AsyncAmberbox(AsyncScoped):
 
     async def aclose(self) -> None:
         """Closes the connections. Sandboxes go on."""
-        await self._http.client.aclose()
+        await self._http.transport.aclose()

@@ -19,6 +19,7 @@ T = TypeVar("T")
 AsyncContent = str | bytes | IO[bytes] | AsyncIterable[bytes]
 
 _CHUNK_BYTES = 1 << 20
+_TIMEOUTS = httpx.Timeout(None, connect=30).as_dict()
 
 
 class AsyncScoped:
@@ -53,14 +54,13 @@ class AsyncHttp:
         self.url = url
         self.retry_for = retry_for
         # A long command holds its connection, so none may wait for another's.
-        transport = transport or httpx.AsyncHTTPTransport(
+        self.transport = transport or httpx.AsyncHTTPTransport(
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=60),
             socket_options=[(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)],
         )
-        headers = {"User-Agent": "amberbox-python", "Accept": JSON, "Accept-Encoding": "identity"}
+        self._headers = {"User-Agent": "amberbox-python", "Accept": JSON, "Accept-Encoding": "identity"}
         if key:
-            headers["Authorization"] = f"Bearer {key}"
-        self.client = httpx.AsyncClient(transport=transport, headers=headers, timeout=httpx.Timeout(None, connect=30))
+            self._headers["Authorization"] = f"Bearer {key}"
 
     async def send(self, request: Request, *, stream: bool = False) -> httpx.Response:
         """Returns the reply to a request that succeeded. The caller closes one that is streamed."""
@@ -68,11 +68,13 @@ class AsyncHttp:
         while True:
             try:
                 with connection_errors(self.url):
-                    reply = await self.client.send(self._build(request), stream=stream)
-                    if reply.status_code < 300:
-                        return reply
-                    async with aclosing(reply):
-                        await reply.aread()
+                    # An httpx client would spend time on cookies and redirects, and the API has neither.
+                    reply = await self.transport.handle_async_request(self._build(request))
+                    if not stream or reply.status_code >= 300:
+                        async with aclosing(reply):
+                            await reply.aread()
+                if reply.status_code < 300:
+                    return reply
                 raise refusal_in(reply)
             except (ApiError, ConnectionFailedError) as error:
                 await async_sleep(retries.pause_after(error))
@@ -114,5 +116,8 @@ class AsyncHttp:
         body, media = (request.body, RAW) if request.json is None else (encode(request.json), JSON)
         headers = request.headers if body is None else {"Content-Type": media, **request.headers}
         params = {name: value for name, value in request.query.items() if value is not None}
-        url = f"{self.url}/v1{request.path}"
-        return self.client.build_request(request.method, url, params=params or None, headers=headers, content=body)
+        url, headers = f"{self.url}/v1{request.path}", {**self._headers, **headers}
+        limits = {"timeout": _TIMEOUTS}
+        return httpx.Request(
+            request.method, url, params=params or None, headers=headers, content=body, extensions=limits
+        )

@@ -49,4 +49,4 @@ class Amberbox(Scoped):
 
     def close(self) -> None:
         """Closes the connections. Sandboxes go on."""
-        self._http.client.close()
+        self._http.transport.close()

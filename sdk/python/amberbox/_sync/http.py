@@ -20,6 +20,7 @@ T = TypeVar("T")
 Content = str | bytes | IO[bytes] | Iterable[bytes]
 
 _CHUNK_BYTES = 1 << 20
+_TIMEOUTS = httpx.Timeout(None, connect=30).as_dict()
 
 
 class Scoped:
@@ -54,14 +55,13 @@ class Http:
         self.url = url
         self.retry_for = retry_for
         # A long command holds its connection, so none may wait for another's.
-        transport = transport or httpx.HTTPTransport(
+        self.transport = transport or httpx.HTTPTransport(
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=60),
             socket_options=[(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)],
         )
-        headers = {"User-Agent": "amberbox-python", "Accept": JSON, "Accept-Encoding": "identity"}
+        self._headers = {"User-Agent": "amberbox-python", "Accept": JSON, "Accept-Encoding": "identity"}
         if key:
-            headers["Authorization"] = f"Bearer {key}"
-        self.client = httpx.Client(transport=transport, headers=headers, timeout=httpx.Timeout(None, connect=30))
+            self._headers["Authorization"] = f"Bearer {key}"
 
     def send(self, request: Request, *, stream: bool = False) -> httpx.Response:
         """Returns the reply to a request that succeeded. The caller closes one that is streamed."""
@@ -69,11 +69,13 @@ class Http:
         while True:
             try:
                 with connection_errors(self.url):
-                    reply = self.client.send(self._build(request), stream=stream)
-                    if reply.status_code < 300:
-                        return reply
-                    with closing(reply):
-                        reply.read()
+                    # An httpx client would spend time on cookies and redirects, and the API has neither.
+                    reply = self.transport.handle_request(self._build(request))
+                    if not stream or reply.status_code >= 300:
+                        with closing(reply):
+                            reply.read()
+                if reply.status_code < 300:
+                    return reply
                 raise refusal_in(reply)
             except (ApiError, ConnectionFailedError) as error:
                 sleep(retries.pause_after(error))
@@ -115,5 +117,8 @@ class Http:
         body, media = (request.body, RAW) if request.json is None else (encode(request.json), JSON)
         headers = request.headers if body is None else {"Content-Type": media, **request.headers}
         params = {name: value for name, value in request.query.items() if value is not None}
-        url = f"{self.url}/v1{request.path}"
-        return self.client.build_request(request.method, url, params=params or None, headers=headers, content=body)
+        url, headers = f"{self.url}/v1{request.path}", {**self._headers, **headers}
+        limits = {"timeout": _TIMEOUTS}
+        return httpx.Request(
+            request.method, url, params=params or None, headers=headers, content=body, extensions=limits
+        )
