@@ -137,6 +137,7 @@ type outputs struct {
 	streams Streams
 	next    apiv1.Attach
 	gap     bool
+	decoded []byte
 }
 
 func (o *outputs) write(event apiv1.Output) error {
@@ -144,14 +145,14 @@ func (o *outputs) write(event apiv1.Output) error {
 	if event.Stream == apiv1.Stderr {
 		w, next = o.streams.Stderr, &o.next.StderrOffset
 	}
-	data, err := base64.StdEncoding.DecodeString(event.Data)
-	if err != nil {
+	var err error
+	if o.decoded, err = base64.StdEncoding.AppendDecode(o.decoded[:0], []byte(event.Data)); err != nil {
 		return fmt.Errorf("decode the command's output: %w", err)
 	}
 	o.gap = o.gap || event.Offset > *next
 	*next = event.NextOffset
 	if w != nil {
-		_, err = w.Write(data)
+		_, err = w.Write(o.decoded)
 	}
 	return err
 }

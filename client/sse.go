@@ -24,8 +24,10 @@ var errStreamBroken = errors.New("the connection to the server broke")
 func readEvents[T, E any](r io.Reader, each string, handle func(E) error, last string) (*T, error) {
 	lines := bufio.NewScanner(r)
 	lines.Buffer(nil, maxEventBytes)
+	var buffer []byte
 	for {
-		name, data, err := nextEvent(lines)
+		name, data, err := nextEvent(lines, buffer[:0])
+		buffer = data
 		if err != nil {
 			return nil, err
 		}
@@ -55,8 +57,8 @@ func decodeError(data []byte) error {
 	return cmp.Or(body.Error, &apiv1.Error{Type: apiv1.ErrInternal, Message: "the server ended the stream and gave no reason"})
 }
 
-// nextEvent returns the next event that was received whole.
-func nextEvent(lines *bufio.Scanner) (name string, data []byte, err error) {
+// nextEvent returns the next event that was received whole, with its data appended to data.
+func nextEvent(lines *bufio.Scanner, data []byte) (name string, _ []byte, err error) {
 	for lines.Scan() {
 		if len(lines.Bytes()) == 0 {
 			return name, data, nil

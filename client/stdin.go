@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 
 	"github.com/amberbox/amberbox/apiv1"
 )
@@ -37,7 +38,9 @@ func (c *Client) feed(ctx context.Context, path string, r io.Reader) error {
 		case <-ctx.Done():
 			return nil
 		}
-		for range len(chunks) {
+		waiting := len(chunks)
+		batch.data = slices.Grow(batch.data, waiting*len(batch.data))
+		for range waiting {
 			next := <-chunks
 			batch = chunk{append(batch.data, next.data...), next.err}
 		}

@@ -54,7 +54,7 @@ func readChanges(r io.Reader, handle func(apiv1.FileEvent) bool) error {
 	lines := bufio.NewScanner(r)
 	lines.Buffer(nil, maxEventBytes)
 	for {
-		name, data, err := nextEvent(lines)
+		name, data, err := nextEvent(lines, nil)
 		switch {
 		case err != nil:
 			return err

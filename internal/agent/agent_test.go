@@ -95,6 +95,19 @@ func TestCutDownloadIsNotWhole(t *testing.T) {
 	require.ErrorIs(t, err, ErrDisconnected)
 }
 
+func TestOnlyAWholeDownloadLeavesItsConnection(t *testing.T) {
+	for kept, read := range []func(io.Reader) ([]byte, error){func(io.Reader) ([]byte, error) { return nil, nil }, io.ReadAll} {
+		c := scripted(func(c *wire.Conn, _ wire.Request) error {
+			return errors.Join(c.SendJSON(wire.Message, apiv1.File{}), c.Send(wire.Data, 0, []byte("all")), c.SendEnd())
+		})
+		download, err := c.ReadFile(t.Context(), "a")
+		require.NoError(t, err)
+		_, err = read(download)
+		require.NoError(t, errors.Join(err, download.Close(), download.Close()))
+		require.Len(t, c.idle, kept)
+	}
+}
+
 func TestFailedUploadIsNotWhole(t *testing.T) {
 	received, cause := make(chan error, 1), errors.New("the client left")
 	_, err := scripted(func(c *wire.Conn, _ wire.Request) error {

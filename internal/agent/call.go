@@ -9,6 +9,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/fault"
@@ -26,12 +27,15 @@ type call struct {
 	link
 	ctx    context.Context
 	detach func() bool
+	idle   chan<- link
+	// whole is set once all of the reply has been read, so that the link can take another call.
+	whole, closed atomic.Bool
 }
 
 // open sends a request. The caller must close the call.
 func (c *Client) open(ctx context.Context, req wire.Request) (*call, error) {
 	req.User = cmp.Or(req.User, c.defaults.User)
-	call := &call{ctx: ctx}
+	call := &call{ctx: ctx, idle: c.idle}
 	select {
 	case call.link = <-c.idle:
 		// A request that was not sent whole has had no effect.
@@ -57,6 +61,7 @@ func (c *Client) open(ctx context.Context, req wire.Request) (*call, error) {
 // begin sends a request, and closes the call if it cannot.
 func (c *call) begin(req wire.Request) error {
 	socket := c.socket
+	c.closed.Store(false)
 	c.detach = context.AfterFunc(c.ctx, func() { socket.Close() })
 	err := context.Cause(c.ctx)
 	if err == nil {
@@ -74,24 +79,10 @@ func (c *Client) do(ctx context.Context, req wire.Request, receive func(*call) e
 	if err != nil {
 		return err
 	}
-	if err = receive(call); err == nil {
-		c.release(call)
-		return nil
-	}
-	call.Close()
+	defer call.Close()
+	err = receive(call)
+	call.whole.Store(err == nil)
 	return call.explain(err)
-}
-
-// release ends a call whose whole reply has been read, and keeps its connection if none is kept.
-func (c *Client) release(call *call) {
-	if call.detach() {
-		select {
-		case c.idle <- call.link:
-			return
-		default:
-		}
-	}
-	call.Close()
 }
 
 // sendBody returns the send of an upload that takes a body.
@@ -134,7 +125,16 @@ func (c *call) exchange(send, receive func(*call) error) error {
 
 // Close ends the call, and cancels it if it is not over.
 func (c *call) Close() error {
-	c.detach()
+	if c.closed.Swap(true) {
+		return nil
+	}
+	if c.detach() && c.whole.Load() {
+		select {
+		case c.idle <- c.link:
+			return nil
+		default:
+		}
+	}
 	return c.socket.Close()
 }
 

@@ -115,6 +115,7 @@ func (d *Download) Read(p []byte) (int, error) {
 		return 0, fault.New(apiv1.ErrTooLarge, "a download can be at most %d GiB", maxDownload>>30)
 	}
 	if err == nil || errors.Is(err, io.EOF) {
+		d.call.whole.Store(err != nil)
 		return n, err
 	}
 	return n, d.call.explain(err)

@@ -17,9 +17,6 @@ import (
 // goes straight between the host and the disk: through the sandbox's network
 // stack, it would cost several times the CPU.
 
-// shortcutBytes is the size from which that pays.
-const shortcutBytes = 256 << 10
-
 // Disk is the host's way to a sandbox's files. It must not trust a path.
 type Disk interface {
 	// OpenFile opens a regular file at an offset, and returns its size.
@@ -50,9 +47,6 @@ func (c *Client) openOnDisk(path string, flag int, offset int64) (io.ReadWriteCl
 
 // takeShortcut has a download read from the disk, if the file there is as the guest described it.
 func (c *Client) takeShortcut(d *Download, path string) {
-	if d.File.SizeBytes < shortcutBytes {
-		return
-	}
 	switch f, size := c.openOnDisk(path, os.O_RDONLY, 0); {
 	case f == nil:
 	case size != d.File.SizeBytes:
@@ -81,9 +75,9 @@ func (c *Client) put(ctx context.Context, req wire.Request, content io.Reader) (
 	}
 	draft := make(chan string, 1)
 	err = c.upload(ctx, req, func(call *call) error {
-		sent, err := wire.Copy(call.BodyWriter(), io.LimitReader(content, shortcutBytes))
+		sent, err := wire.Copy(call.BodyWriter(), io.LimitReader(content, wire.ShortcutBytes))
 		var written int64
-		if err == nil && sent == shortcutBytes {
+		if err == nil && sent == wire.ShortcutBytes {
 			if f, _ := c.openOnDisk(<-draft, os.O_WRONLY, sent); f != nil {
 				written, err = wire.Copy(diskFile{f}, content)
 				_ = f.Close()

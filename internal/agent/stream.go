@@ -83,6 +83,7 @@ func (s *Stream) relay(yield func(apiv1.Output) bool) error {
 		}
 		if f.Kind != wire.Stdout && f.Kind != wire.Stderr {
 			result, err := s.call.decodeExecution(f, s.Execution.ID, s.Execution.Encoding)
+			s.call.whole.Store(err == nil)
 			if err == nil && release(0, len(held[0])) && release(1, len(held[1])) {
 				s.Execution = result
 			}

@@ -34,7 +34,8 @@ func (c *Client) untilDiskEnds(ctx context.Context) (_ context.Context, _ *io.Pi
 
 // packOnDisk ends a download's call, and reports whether it reads the folder from the disk instead.
 func (c *Client) packOnDisk(d *Download, folder string) bool {
-	c.release(d.call)
+	d.call.whole.Store(true)
+	d.call.Close()
 	root, err := c.disk.OpenFolder(folder)
 	if err != nil {
 		return false

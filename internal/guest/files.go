@@ -163,7 +163,11 @@ func (f fileCall) read() error {
 		return err
 	}
 	defer file.Close()
-	if err := f.SendJSON(wire.Message, wire.File{File: f.file(info), DiskPath: diskPath(file)}); err != nil {
+	described := wire.File{File: f.file(info)}
+	if info.Size() >= wire.ShortcutBytes {
+		described.DiskPath = diskPath(file)
+	}
+	if err := f.SendJSON(wire.Message, described); err != nil {
 		return err
 	}
 	var content io.Reader = file
@@ -202,10 +206,17 @@ func (f fileCall) write() error {
 
 // fill gives a draft its content, of which the host may write the end itself.
 func (f fileCall) fill(draft *os.File) error {
-	if err := errors.Join(f.SendJSON(wire.Message, diskPath(draft)), f.Flush()); err != nil {
-		return err
+	body := f.BodyReader()
+	received, err := wire.Copy(draft, io.LimitReader(body, wire.ShortcutBytes))
+	if err == nil && received == wire.ShortcutBytes {
+		var more int64
+		if err = errors.Join(f.SendJSON(wire.Message, diskPath(draft)), f.Flush()); err == nil {
+			more, err = wire.Copy(draft, body)
+		}
+		received += more
+	} else if err == nil {
+		err = f.SendJSON(wire.Message, "")
 	}
-	received, err := wire.Copy(draft, f.BodyReader())
 	if err != nil {
 		return err
 	}

@@ -67,8 +67,11 @@ const (
 )
 
 // OpWrite takes a body, and then a message with the count of further bytes that
-// the host has put on the disk itself. It replies at once with the DiskPath of
-// its draft, and at the end with an apiv1.File.
+// the host has put on the disk itself. After ShortcutBytes it replies with the DiskPath
+// of its draft, or after a shorter body with none, and at the end with an apiv1.File.
+
+// ShortcutBytes is the size from which a file's content is worth taking by way of the disk.
+const ShortcutBytes = 256 << 10
 
 // A Direct OpPack of a folder that the host can read replies only a File, with its DiskPath.
 //
@@ -88,7 +91,7 @@ type Stage struct {
 // File describes a file that is being read.
 type File struct {
 	apiv1.File
-	// DiskPath is its path with no symlinks, or empty if it is not on the root disk.
+	// DiskPath is its path with no symlinks, or empty if it is small or not on the root disk.
 	DiskPath string `json:"disk_path,omitzero"`
 }
 
