@@ -94,7 +94,9 @@ func rows() []row {
 		besideDocker("Upload of 1 GiB", "archive API", upload, faster(2)),
 		besideDocker("Download of 1 GiB", "archive API", download, faster(2)),
 		besideDocker("Upload of 10,000 small files", "archive API", uploadTree, faster(1)),
+		besideDocker("Upload of 10,000 small files over themselves", "archive API", replaceTree, nil),
 		besideDocker("Download of 10,000 small files", "archive API", downloadTree, faster(1)),
+		besideDocker("Write and read of one 4 KiB file", "archive API", smallFile, nil),
 		{
 			name: "Server's peak memory, 1 GiB each way", unit: "MiB", ours: peakMemory(gib),
 			peerName: "1 MiB each way", peer: peakMemory(mib), target: addsUnder(32),

@@ -73,6 +73,29 @@ func uploadTree(r *rig, p platform) samples {
 	})
 }
 
+func replaceTree(r *rig, p platform) samples {
+	archive, id := smallFiles(r.scale(10_000)), p.create("")
+	defer p.remove(id)
+	put := func() { p.uploadTree(id, "/workspace", bytes.NewReader(archive)) }
+	put()
+	return repeat(r.scale(3), func() float64 {
+		syscall.Sync()
+		return timed(put)
+	})
+}
+
+func smallFile(r *rig, p platform) samples {
+	id := p.create("")
+	defer p.remove(id)
+	p.settle()
+	return repeat(r.scale(200), func() float64 {
+		return timed(func() {
+			send(p, id, 4<<10)
+			receive(p, id, 4<<10)
+		})
+	})
+}
+
 func downloadTree(r *rig, p platform) samples {
 	id := p.create("")
 	defer p.remove(id)
