@@ -33,10 +33,11 @@ server:
 	go build -o bin/examples/ ./examples/...
 
 # Without the commit in them, these change only when their code does, and so does the runtime's hash.
+# The guest's data gets 2 MiB of addresses to itself: on a write, gVisor copies all that shares them.
 runtime:
 	go build -buildvcs=false -ldflags=-s -o $(RUNTIME)/runsc ./cmd/runsc
 	go build -buildvcs=false -ldflags=-s -o $(RUNTIME)/gvisor-bin/ ./cmd/gvisor_sentry ./cmd/gvisor-proc-umounter ./cmd/gvisor-sentry-prewarmer
-	go build -buildvcs=false -ldflags=-s -o $(RUNTIME)/guest ./cmd/amberbox-guest
+	go build -buildvcs=false -ldflags='-s -R 0x200000' -o $(RUNTIME)/guest ./cmd/amberbox-guest
 
 host-packages:
 	@scripts/install-packages $(HOST_PACKAGES)
