@@ -36,20 +36,15 @@ func rows() []row {
 		resumes, quietly                       = shared(resume(smallHeap, runtimeSamples)), shared(execBeside(quiet))
 		execs                                  = shared(onAmberbox(execute))
 		coldStarts                             = shared(func(r *rig) samples { return createAndRun(r, r.unpooled()) })
+		bursts                                 = shared(burstOnNewServer)
 		firstFork, laterForks                  = forkMany()
 	)
 	return slices.Concat([]row{
 		{name: "Create + first command, from the pool", ours: onAmberbox(createAndRun), peerName: dockerStart, peer: dockerStarts, target: faster(20)},
 		{name: "Create + first command, no pool", ours: coldStarts, peerName: dockerStart, peer: dockerStarts, target: faster(4)},
 		{name: "Create + first command, no pool", ours: coldStarts, peerName: "`runsc run` + `exec`", peer: bareBoot},
-		{
-			name: "100 creates at once, each running `node -v`", peerName: dockerStart, peer: onDocker(burst), target: faster(3),
-			ours: func(r *rig) samples {
-				a := startAmberbox(r)
-				defer a.Stop()
-				return burst(r, a)
-			},
-		},
+		{name: "100 creates at once, each running `node -v`", ours: bursts, peerName: dockerStart, peer: onDocker(burst), target: faster(3)},
+		{name: "100 creates at once, each running `node -v`", ours: bursts, peerName: "100 × `runsc run`", peer: bareBurst},
 		{name: "Exec of `true`", ours: execs, peerName: "Docker exec", peer: onDocker(execute), target: faster(6)},
 		{name: "Exec of `true`", ours: execs, peerName: "a spawn inside bare runsc", peer: bareSpawn},
 		{name: "Exec's p99 beside a busy CPU", ours: execBeside(busyCPU), peerName: "quiet", peer: quietly, target: faster(0.2)},

@@ -1,6 +1,11 @@
 package main
 
-import "strconv"
+import (
+	"strconv"
+	"strings"
+
+	"github.com/amberbox/amberbox/internal/ids"
+)
 
 // These show what gVisor alone takes, which Amberbox cannot go below.
 
@@ -29,4 +34,16 @@ func bareBoot(r *rig) samples {
 			command(g, id)
 		})
 	})
+}
+
+// bareBurst runs the command as each sandbox's only process, which spares it an exec.
+func bareBurst(r *rig) samples {
+	g := r.gvisor()
+	bundle := g.bundle("", "node", "-v")
+	return samples{timed(func() {
+		atOnce(r.scale(100), func(int) {
+			version := g.runsc("run", "--bundle", bundle, ids.New("bare"))
+			expect(strings.HasPrefix(version, "v"), "node -v printed %q", version)
+		})
+	})}
 }

@@ -38,6 +38,12 @@ func burst(r *rig, p platform) samples {
 	return samples{took}
 }
 
+func burstOnNewServer(r *rig) samples {
+	a := startAmberbox(r)
+	defer a.Stop()
+	return burst(r, a)
+}
+
 // usedMemory is all that the host has in use but for the contents of files, so it counts the kernel's share.
 func usedMemory() float64 {
 	syscall.Sync()
