@@ -42,7 +42,7 @@ func emptyBoundingSet() error {
 	}
 	for capability := uintptr(0); ; capability++ {
 		switch err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); {
-		case err == unix.EINVAL && capability > unix.CAP_AUDIT_READ: //nolint:errorlint // It is a bare errno, for one past the last.
+		case err == unix.EINVAL && capability > unix.CAP_AUDIT_READ: // one past the last
 			return nil
 		case err != nil:
 			return err
