@@ -27,17 +27,42 @@ var cgroupV2 = sync.OnceValue(func() bool {
 	return unix.Statfs(cgroupRoot, &st) == nil && st.Type == unix.CGROUP2_SUPER_MAGIC
 })
 
-// CheckCgroups reports the controllers that machines need and the host lacks.
+// CheckCgroups reports why machines could not get cgroups on this host.
 func CheckCgroups() error {
-	enabled, _ := os.ReadFile(filepath.Join(cgroupRoot, "cgroup.controllers"))
+	if cgroupV2() {
+		return checkUnified(cgroupRoot)
+	}
 	var errs []error
-	for _, controller := range []string{"cpu", "memory", "pids"} {
-		if _, err := os.Stat(cgroup("").file(controller, "cgroup.procs")); err != nil ||
-			cgroupV2() && !slices.Contains(strings.Fields(string(enabled)), controller) {
+	for _, controller := range []string{"cpu", "cpuacct", "memory", "pids"} {
+		if _, err := os.Stat(cgroup("").file(controller, "cgroup.procs")); err != nil {
 			errs = append(errs, fmt.Errorf("no %s controller under %s", controller, cgroupRoot))
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// checkUnified checks the cgroup v2 hierarchy that is mounted at root.
+func checkUnified(root string) error {
+	words := func(path ...string) []string {
+		data, _ := os.ReadFile(filepath.Join(path...))
+		return strings.Fields(string(data))
+	}
+	for _, controller := range []string{"cpu", "cpuset", "io", "memory", "pids"} { // runsc insists on all five
+		if !slices.Contains(words(root, "cgroup.controllers"), controller) {
+			return fmt.Errorf("no %s controller under %s", controller, root)
+		}
+	}
+	// Only the host's own root, which has no type, may both hold processes and pass controllers down.
+	if len(words(root, "cgroup.type")) > 0 && len(words(root, "cgroup.procs")) > 0 {
+		return fmt.Errorf("%s is a container's own cgroup, with processes in it", root)
+	}
+	// No process can be moved to a cgroup outside the mover's namespace.
+	all, _ := os.ReadFile("/proc/self/cgroup")
+	_, own, _ := strings.Cut(string(all), "0::")
+	if !slices.Contains(words(root, strings.TrimSpace(own), "cgroup.procs"), strconv.Itoa(os.Getpid())) {
+		return fmt.Errorf("%s belongs to another cgroup namespace than this process", root)
+	}
+	return nil
 }
 
 func (c cgroup) child(name string) cgroup { return c + "/" + cgroup(name) }
@@ -94,10 +119,11 @@ func (c cgroup) cpuTime() (time.Duration, error) {
 	return time.Duration(n), err
 }
 
-// holds reports whether the process pid is in c.
+// holds reports whether the process pid is in c. In a container on cgroup v1,
+// the kernel puts the container's own path before c.
 func (c cgroup) holds(pid int) bool {
 	data, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
-	return strings.Contains(string(data), ":"+string(c)+"\n")
+	return strings.Contains(string(data), string(c)+"\n")
 }
 
 // destroy kills the processes in c and removes it from every hierarchy.

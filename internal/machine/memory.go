@@ -142,14 +142,14 @@ func (m *Machine) WatchMemory(kill func()) error {
 			tolerated = limit
 		}
 	}
-	lifted := true // as an earlier server may have left it
+	var lifted *bool // unknown, as an earlier server may have left it either way
 	return m.watch(alarm, func(fd uintptr) bool {
 		_, _ = unix.Read(int(fd), make([]byte, 8))
 		// With the tripwire lifted nothing rings, so the machine is polled.
 		for ; m.ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
 			near := m.cgroup.nearTripwire(limit)
-			if near != lifted && m.cgroup.setTripwire(limit, !near) == nil {
-				lifted = near
+			if (lifted == nil || near != *lifted) && m.cgroup.setTripwire(limit, !near) == nil {
+				lifted = &near
 			}
 			if enforce(); !near {
 				break

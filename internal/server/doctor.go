@@ -37,7 +37,7 @@ func Doctor(c Config) (findings []Finding) {
 	check("root", "run it with sudo", unless(root, "this user is not root"))
 	check("Linux 6.7 or later", "install a newer kernel: Debian 13 and Ubuntu 24.04 have one, and Debian 12 has one in its backports", checkKernel())
 	check("gVisor and the guest", "run 'make build', or name their folder with --runtime-dir", machine.CheckRuntime(c.runtimeDir()))
-	check("cgroups", "enable the cpu, memory and pids controllers; a container needs --privileged", machine.CheckCgroups())
+	check("cgroups", "enable the missing controller; a container needs --privileged and --cgroupns=host", machine.CheckCgroups())
 	limit, _ := os.ReadFile("/proc/sys/user/max_user_namespaces")
 	check("user namespaces", "sysctl -w user.max_user_namespaces=65536", unless(len(limit) > 0 && string(limit) != "0\n", "they are turned off"))
 	check("overlayfs", "modprobe overlay", checkFilesystem("overlay"))
