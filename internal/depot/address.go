@@ -37,15 +37,11 @@ func openBucket(address, clusterID string) (*bucket, error) {
 	if err != nil || host.Scheme != "http" && host.Scheme != "https" || strings.TrimSuffix(endpoint, "/") != host.Scheme+"://"+host.Host && endpoint != "" {
 		return nil, errors.New("the object store's endpoint is not a URL such as https://s3.example.com:8333")
 	}
-	region = cmp.Or(region, os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"))
+	region = cmp.Or(region, s3utils.GetRegionFromURL(*host), os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"))
 	if endpoint != "" {
 		region = cmp.Or(region, "us-east-1") // AWS itself is asked
 	}
 
-	providers := []credentials.Provider{&credentials.EnvAWS{}, &credentials.FileAWSCredentials{}}
-	if role != "" || os.Getenv("AWS_WEB_IDENTITY_TOKEN_FILE") != "" {
-		providers = append(providers, &credentials.IAM{Region: region})
-	}
 	secure := host.Scheme == "https"
 	transport, err := minio.DefaultTransport(secure)
 	if err != nil {
@@ -53,10 +49,23 @@ func openBucket(address, clusterID string) (*bucket, error) {
 	}
 	transport.MaxIdleConnsPerHost, transport.ResponseHeaderTimeout = 4*parallel, patience
 	client, err := minio.NewCore(host.Host, &minio.Options{
-		Creds: credentials.NewChainCredentials(providers), Secure: secure, Region: region, Transport: transport, MaxRetries: tries,
+		Creds: findCredentials(region, role != ""), Secure: secure, Region: region, Transport: transport, MaxRetries: tries,
 	})
 	if err != nil {
 		return nil, errors.New("the object store's endpoint does not name a host")
 	}
 	return &bucket{client: client, name: u.Host, prefix: path.Join("/", u.Path, clusterID)[1:] + "/", patience: patience, pageKeys: 1000}, nil
+}
+
+// findCredentials prefers keys to a role. The role stays out of the chain, which
+// would hide its failures and send requests with no signature.
+func findCredentials(region string, role bool) *credentials.Credentials {
+	keys := credentials.NewChainCredentials([]credentials.Provider{&credentials.EnvAWS{}, &credentials.FileAWSCredentials{}})
+	for _, name := range []string{"AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"} {
+		role = role || os.Getenv(name) != ""
+	}
+	if found, _ := keys.GetWithContext(nil); found.AccessKeyID != "" || !role {
+		return keys
+	}
+	return credentials.New(&credentials.IAM{Region: region})
 }

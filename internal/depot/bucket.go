@@ -49,7 +49,13 @@ func (b *bucket) call(ctx context.Context, verb, name string, request func(ctx c
 	defer stop()
 	timer := time.AfterFunc(b.patience, stop)
 	defer timer.Stop()
-	err := request(watched, func() { timer.Reset(b.patience) })
+	progress, began := func() { timer.Reset(b.patience) }, time.Now()
+	err := request(watched, progress)
+	// AWS sheds load for longer than the client's tries last. The client pauses after each.
+	for throttled(err) && time.Since(began) < b.patience {
+		progress()
+		err = request(watched, progress)
+	}
 	answer, _ := errors.AsType[minio.ErrorResponse](err)
 	// An answer's message may quote the request's credentials, and its code does not.
 	code := fmt.Sprintf("%d %.60s", answer.StatusCode, answer.Code)
@@ -72,6 +78,11 @@ func (b *bucket) call(ctx context.Context, verb, name string, request func(ctx c
 		err = fmt.Errorf("the object store refuses with %s; check the credentials, their rights and the region", code)
 	}
 	return fmt.Errorf("%s s3://%s/%s%s: %w", verb, b.name, b.prefix, name, err)
+}
+
+func throttled(err error) bool {
+	answer, _ := errors.AsType[minio.ErrorResponse](err)
+	return answer.Code == "SlowDown" || answer.StatusCode == http.StatusTooManyRequests
 }
 
 // progressWriter and progressReader report each use.
@@ -128,10 +139,10 @@ func (b *bucket) get(ctx context.Context, name string) (data []byte, err error) 
 
 // list finds the names that start with prefix. Unless deep, it stops each at its next slash.
 func (b *bucket) list(ctx context.Context, prefix string, deep bool, found func(object)) error {
+	// Each page starts after the last one's end: with its own continuation
+	// tokens, SeaweedFS 4.09 drops all but the first page.
+	options := minio.ListObjectsOptions{Prefix: b.prefix + prefix, Recursive: deep, MaxKeys: b.pageKeys}
 	return b.call(ctx, "list", prefix, func(ctx context.Context, progress func()) error {
-		// Each page starts after the last one's end: with its own continuation
-		// tokens, SeaweedFS 4.09 drops all but the first page.
-		options := minio.ListObjectsOptions{Prefix: b.prefix + prefix, Recursive: deep, MaxKeys: b.pageKeys}
 		for keys := b.pageKeys; keys == b.pageKeys; {
 			keys = 0
 			previous := options.StartAfter

@@ -53,8 +53,8 @@ type Store struct {
 const keyBytes = 32
 
 // Open returns the store at s3://BUCKET[/PREFIX][?endpoint=URL&region=NAME&role=true],
-// and contacts nothing. Credentials come from AWS's variables, file or web
-// identity, and with role=true from the instance's or container's metadata
+// and contacts nothing. Credentials come from AWS's variables or file, or the
+// role that the variables name, and with role=true from the instance's metadata
 // address too. key is the cluster's secret key.
 func Open(url, clusterID string, key []byte) (*Store, error) {
 	if len(key) != keyBytes {
