@@ -65,7 +65,7 @@ func Connect(ctx context.Context, c Connection) (*Store, error) {
 	if err != nil { // which may show the password
 		return nil, errors.New("database-url is not a URL such as postgres://amberbox:PASSWORD@db.example.com/amberbox, or names a file that cannot be read")
 	}
-	config.ConnectTimeout = connectTimeout
+	config.ConnectTimeout, config.ValidateConnect = connectTimeout, requirePrimary
 	config.DialFunc = (&net.Dialer{Timeout: connectTimeout, KeepAlive: silenceTimeout / 3, Control: limitSilence}).DialContext
 	pool := func() *sqlx.DB {
 		db := stdlib.OpenDB(*config, stdlib.OptionShouldPing(func(context.Context, stdlib.ShouldPingParams) bool { return false }))
@@ -84,6 +84,17 @@ func Connect(ctx context.Context, c Connection) (*Store, error) {
 		return nil, errors.Join(fmt.Errorf("open the database: %w", err), p.Close())
 	}
 	return newStore(p), nil
+}
+
+var errStandby = errors.New("the server is read-only; name the primary")
+
+// requirePrimary passes over a standby, to which a name may still lead after a
+// failover. A connection to it would stay in the pool, and fail every write.
+func requirePrimary(_ context.Context, conn *pgconn.PgConn) error {
+	if conn.ParameterStatus("in_hot_standby") == "on" || conn.ParameterStatus("default_transaction_read_only") == "on" {
+		return errStandby
+	}
+	return nil
 }
 
 func limitSilence(network, _ string, conn syscall.RawConn) (err error) {
@@ -147,7 +158,7 @@ func passing(err error) bool {
 	}
 	_, onNetwork := errors.AsType[net.Error](err)
 	return onNetwork || slices.ContainsFunc([]error{
-		errAgain, driver.ErrBadConn, pgconn.ErrConnClosed, sql.ErrConnDone, sql.ErrTxDone, io.EOF, io.ErrUnexpectedEOF, context.Canceled,
+		errAgain, errStandby, driver.ErrBadConn, pgconn.ErrConnClosed, sql.ErrConnDone, sql.ErrTxDone, io.EOF, io.ErrUnexpectedEOF, context.Canceled,
 	}, func(broken error) bool { return errors.Is(err, broken) })
 }
 

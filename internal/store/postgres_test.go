@@ -143,3 +143,24 @@ func TestMove(t *testing.T) {
 	require.Equal(t, []Sandbox{running}, red)
 	require.Equal(t, must(Sandboxes.Get(from, gone.ID)), must(Sandboxes.Get(to, gone.ID)))
 }
+
+// withSetting returns a URL whose sessions have another default for a setting.
+func withSetting(database, name, value string) string {
+	u := must(url.Parse(database))
+	query := u.Query()
+	query.Set(name, value)
+	u.RawQuery = query.Encode()
+	return u.String()
+}
+
+func TestDatabaseDefaultsAreNotAssumed(t *testing.T) {
+	database := must(server.NewDatabase())
+	strict := connect(t, Connection{URL: withSetting(database, "default_transaction_isolation", "serializable")})
+	require.NoError(t, strict.Write(Scope{}, func(tx *Tx) error {
+		require.Equal(t, "read committed", must(scalar[string](tx, "SHOW transaction_isolation")))
+		return nil
+	}))
+
+	_, err := Connect(t.Context(), Connection{URL: withSetting(database, "default_transaction_read_only", "on"), Conns: 1, Patience: 300 * time.Millisecond})
+	require.ErrorIs(t, err, ErrUnreachable)
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"database/sql"
 	"errors"
 	"time"
 
@@ -57,7 +58,8 @@ func (p *postgres) write(scope Scope, f func(Querier) error) error {
 			}
 			doubt = ""
 		}
-		tx, err := p.writers.BeginTxx(ctx, nil)
+		// At a stricter default, it would see the records as they were before it had its locks.
+		tx, err := p.writers.BeginTxx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
 		if err != nil {
 			return err
 		}
