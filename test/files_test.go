@@ -306,8 +306,12 @@ func TestLargeTreesAgreeWithTheGuest(t *testing.T) {
 	requireRefusal(t, err, http.StatusInsufficientStorage, apiv1.ErrDiskFull)
 	b.awaitShell(noStage + " && rmdir full && truncate -s 1G real/stalled")
 
-	stalled := must(b.api.DownloadTar(ctx, b.ID, "real"))
-	defer stalled.Close()
+	var stalled io.ReadCloser
+	for range 16 {
+		stalled = must(b.api.DownloadTar(ctx, b.ID, "real"))
+		defer stalled.Close()
+	}
+	requireWhole("seen") // The host has no turn left, so the guest packs it.
 	rest, upload = begin("stalled")
 	b.remove()
 	require.Equal(t, apiv1.Gone, b.get().Status, "a transfer does not hold its sandbox's disk")

@@ -7,6 +7,8 @@ import (
 	"path"
 	"sync"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/fault"
 	"github.com/amberbox/amberbox/internal/tree"
@@ -19,6 +21,10 @@ import (
 
 // shortcutTreeBytes is the size of a tar from which that pays.
 const shortcutTreeBytes = 32 << 10
+
+// packing bounds how many folders the host packs at once, since a deep one takes
+// hundreds of descriptors for as long as its reader likes. The guests pack the rest.
+var packing = semaphore.NewWeighted(16)
 
 // untilDiskEnds returns a context that also ends with the sandbox, and a pipe that breaks with it.
 func (c *Client) untilDiskEnds(ctx context.Context) (_ context.Context, _ *io.PipeReader, _ *io.PipeWriter, release func()) {
@@ -36,13 +42,18 @@ func (c *Client) untilDiskEnds(ctx context.Context) (_ context.Context, _ *io.Pi
 func (c *Client) packOnDisk(d *Download, folder string) bool {
 	d.call.whole.Store(true)
 	d.call.Close()
+	if !packing.TryAcquire(1) {
+		return false
+	}
 	root, err := c.disk.OpenFolder(folder)
 	if err != nil {
+		packing.Release(1)
 		return false
 	}
 	_, r, w, release := c.untilDiskEnds(d.call.ctx)
 	d.source, d.body = r, r
 	go func() {
+		defer packing.Release(1)
 		defer release()
 		defer root.Close()
 		w.CloseWithError(diskFailure(tree.PackFolder(w, root)))

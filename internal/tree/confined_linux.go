@@ -32,13 +32,18 @@ func (c Confined) open(name string, flag int, perm fs.FileMode) (fd int, err err
 
 // OpenRoot opens the folder at a path below c, which may be of any length.
 func (c Confined) OpenRoot(path string) (Confined, error) {
-	name, rest, deeper := strings.Cut(path, "/")
-	fd, err := c.open(name, unix.O_RDONLY|unix.O_DIRECTORY, 0)
-	if err != nil || !deeper {
-		return Confined{fd}, err
+	at := c
+	for name := range strings.SplitSeq(path, "/") {
+		fd, err := at.open(name, unix.O_RDONLY|unix.O_DIRECTORY, 0)
+		if at != c {
+			_ = at.Close()
+		}
+		if err != nil {
+			return Confined{-1}, err
+		}
+		at = Confined{fd}
 	}
-	defer unix.Close(fd)
-	return Confined{fd}.OpenRoot(rest)
+	return at, nil
 }
 
 // OpenFile is os.OpenFile for an entry.
