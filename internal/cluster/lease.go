@@ -73,6 +73,9 @@ func (l *Lease) Held() bool {
 	return now.Before(until) && now.Round(0).Before(until)
 }
 
+// Serving reports whether the lease lasts, and has a manager.
+func (l *Lease) Serving() bool { return l.Held() && l.manager.Load() != nil }
+
 // Keep renews the lease until ctx ends, and then leaves it to run out with no fence.
 func (l *Lease) Keep(ctx context.Context) {
 	defer l.expiry.Stop()

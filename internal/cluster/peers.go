@@ -125,7 +125,7 @@ func misdirect(w http.ResponseWriter, r *http.Request) {
 
 // Admit is a node's door. It passes to next the requests of the cluster's members
 // while it holds the lease and has started, and anybody's for /healthz and /metrics.
-func Admit(self string, lease *Lease, next http.Handler) http.Handler {
+func Admit(serves func(node string) bool, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fields := strings.Fields(r.Header.Get(envelopeHeader))
 		if len(fields) != 3 || len(r.TLS.VerifiedChains) == 0 {
@@ -143,7 +143,7 @@ func Admit(self string, lease *Lease, next http.Handler) http.Handler {
 		if r.Header.Del(envelopeHeader); e.kind == "http" {
 			r.TLS = nil
 		}
-		if e.node != self || !lease.Held() || lease.manager.Load() == nil {
+		if !serves(e.node) {
 			misdirect(w, r)
 			return
 		}

@@ -13,6 +13,7 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/amberbox/amberbox/internal/cluster"
@@ -69,18 +70,23 @@ func RunNode(ctx context.Context, c Config, opts Options) error {
 		return err
 	}
 	defer listener.Close()
-	if err := p.join(ctx, nil); err != nil {
-		return unlessStopped(ctx, err)
-	}
 	var m *control.Manager
+	var joined atomic.Bool
+	serves := func(node string) bool { return joined.Load() && node == p.member.Node && p.member.lease.Serving() }
 	open := func(ctx context.Context) (err error) {
+		p.front.doing.Store("waiting for its lease")
+		if err := p.join(ctx, nil); err != nil {
+			return err
+		}
+		p.front.healthy = p.member.lease.Held
+		p.front.doing.Store("opening its data")
+		joined.Store(true)
 		if m, err = p.open(ctx); err == nil {
 			p.member.lease.Serve(m)
 		}
 		return err
 	}
-	p.front.healthy = p.member.lease.Held
-	return p.serve(ctx, tls.NewListener(listener, p.member.tls), cluster.Admit(p.member.Node, p.member.lease, p.front), open, func() {
+	return p.serve(ctx, tls.NewListener(listener, p.member.tls), cluster.Admit(serves, p.front), open, func() {
 		if p.DrainOnStop {
 			p.log.Info("draining")
 			if err := m.Leave(); err != nil {
