@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"syscall"
 
@@ -81,6 +82,19 @@ func RuntimeDir() string { return filepath.Join(Root(), "bin", "amberbox-runtime
 
 // BaseImage returns the archive that "make test" builds.
 func BaseImage() string { return filepath.Join(Root(), ".cache", "base.tar") }
+
+// Spawn has start run cmd from a thread that outlives it, as its Pdeathsig needs.
+func Spawn(cmd *exec.Cmd, start func(*exec.Cmd) error) (exited <-chan struct{}, _ error) {
+	started, done := make(chan error), make(chan struct{})
+	go func() {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		defer close(done)
+		started <- start(cmd)
+		_ = cmd.Wait() // its log says how it went
+	}()
+	return done, <-started
+}
 
 func command(args ...string) error {
 	if out, err := exec.Command(Binary(), args...).CombinedOutput(); err != nil {

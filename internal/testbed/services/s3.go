@@ -4,10 +4,8 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
-	"strings"
 )
 
 const bucket = "amberbox"
@@ -35,7 +33,7 @@ func StartS3(o Options) (*S3, error) {
 	}
 	master.env = []string{"WEED_MASTER_VOLUME_GROWTH_COPY_1=1"}
 	master.ready = func(ctx context.Context) error {
-		return request(ctx, http.MethodGet, "http://127.0.0.1:"+ports[1]+"/cluster/healthz", "")
+		return request(ctx, http.DefaultTransport, http.MethodGet, "http://127.0.0.1:"+ports[1]+"/cluster/healthz", "")
 	}
 	s, err := newWeed("server", "-dir=.", "-master=false", "-master.telemetry=false", "-master.peers=127.0.0.1:"+ports[1]+"."+ports[2],
 		"-volume.port="+ports[3], "-volume.port.grpc="+ports[4], "-volume.max=32", "-volume.minFreeSpace=0",
@@ -52,7 +50,7 @@ func StartS3(o Options) (*S3, error) {
 	probe := "http://127.0.0.1:" + ports[0] + "/buckets/" + bucket + "/probe"
 	s.ready = func(ctx context.Context) error {
 		for _, step := range [][3]string{{http.MethodGet, endpoint + "/status"}, {http.MethodPut, probe, "probe"}, {http.MethodDelete, probe}} {
-			if err := request(ctx, step[0], step[1], step[2]); err != nil {
+			if err := request(ctx, http.DefaultTransport, step[0], step[1], step[2]); err != nil {
 				return err
 			}
 		}
@@ -77,21 +75,4 @@ func newWeed(part string, flags ...string) (*Service, error) {
 	s.args = append([]string{"unshare", "--mount", "sh", "-c", `mount -t tmpfs tmpfs /tmp && exec "$@"`, "sh",
 		s.args[0], "-logtostderr", part, "-ip=127.0.0.1", "-ip.bind=127.0.0.1"}, flags...)
 	return s, nil
-}
-
-func request(ctx context.Context, method, url, body string) error {
-	req, err := http.NewRequestWithContext(ctx, method, url, strings.NewReader(body))
-	if err != nil {
-		return err
-	}
-	req.Close = true
-	res, err := http.DefaultClient.Do(req)
-	if err != nil {
-		return err
-	}
-	defer res.Body.Close()
-	if res.StatusCode >= http.StatusMultipleChoices {
-		return fmt.Errorf("%s %s: %s", method, url, res.Status)
-	}
-	return nil
 }

@@ -1,6 +1,6 @@
-// Package services runs the PostgreSQL and the object store that a cluster
-// needs, from the programs that "make test-services" installs. Its callers run
-// under testbed.Isolate.
+// Package services runs the PostgreSQL, object store and Kubernetes API that a
+// cluster needs, from the programs that "make test-services" installs. Its
+// callers run under testbed.Isolate.
 package services
 
 import (
@@ -9,10 +9,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -41,7 +42,7 @@ type Service struct {
 	ready func(context.Context) error
 
 	cmd    *exec.Cmd
-	exited chan struct{}
+	exited <-chan struct{}
 }
 
 // programs mounts the installation where an unprivileged user can reach it, which a checkout need not be.
@@ -91,15 +92,10 @@ func (s *Service) Start() error {
 		return err
 	}
 	defer log.Close()
-	cmd, started, exited := s.command(s.args...), make(chan error), make(chan struct{})
+	cmd := s.command(s.args...)
 	cmd.Stdout, cmd.Stderr = log, log
-	go func() {
-		runtime.LockOSThread() // Pdeathsig comes when the thread ends
-		defer close(exited)
-		started <- cmd.Start()
-		_ = cmd.Wait() // the log says how it went
-	}()
-	if err := <-started; err != nil {
+	exited, err := testbed.Spawn(cmd, (*exec.Cmd).Start)
+	if err != nil {
 		return err
 	}
 	s.cmd, s.exited = cmd, exited
@@ -173,4 +169,21 @@ func (o Options) address() (host, port string, err error) {
 		return "", "", err
 	}
 	return host, ports[0], nil
+}
+
+func request(ctx context.Context, via http.RoundTripper, method, url, body string) error {
+	req, err := http.NewRequestWithContext(ctx, method, url, strings.NewReader(body))
+	if err != nil {
+		return err
+	}
+	req.Close = true
+	res, err := via.RoundTrip(req)
+	if err != nil {
+		return err
+	}
+	defer res.Body.Close()
+	if res.StatusCode >= http.StatusMultipleChoices {
+		return fmt.Errorf("%s %s: %s", method, url, res.Status)
+	}
+	return nil
 }
