@@ -45,8 +45,10 @@ func cliAdmin(t *testing.T, s *testbed.Server) cliUser {
 }
 
 // cliTenant returns the user of a new account, whose lists hold only what its test made.
-func cliTenant(t *testing.T) cliUser {
-	admin := cliAdmin(t, shared(t))
+func cliTenant(t *testing.T) cliUser { return cliTenantOf(t, shared(t)) }
+
+func cliTenantOf(t *testing.T, s *testbed.Server) cliUser {
+	admin := cliAdmin(t, s)
 	u := admin.with(client.EnvAPIKey + "=" + admin.ok("key", "create", "--account", admin.ok("account", "create", t.Name())))
 	t.Cleanup(func() {
 		if left := strings.Fields(u.ok("ls", "-q")); len(left) > 0 {

@@ -28,6 +28,7 @@ func TestConsoleInABrowser(t *testing.T) {
 // consoleTab sends what a page of the console would.
 type consoleTab struct {
 	t      *testing.T
+	url    string
 	header http.Header
 }
 
@@ -38,7 +39,11 @@ type consoleReply struct {
 }
 
 func consoleSignIn(t *testing.T, form string) consoleTab {
-	tab := consoleTab{t, http.Header{"Content-Type": {"application/x-www-form-urlencoded"}}}
+	return consoleSignInAt(t, shared(t).URL(), form)
+}
+
+func consoleSignInAt(t *testing.T, url, form string) consoleTab {
+	tab := consoleTab{t, url, http.Header{"Content-Type": {"application/x-www-form-urlencoded"}}}
 	reply := tab.send("POST sign-in", form)
 	cookie, err := http.ParseSetCookie(reply.header.Get("Set-Cookie"))
 	require.NoError(t, err, reply.text)
@@ -55,7 +60,7 @@ func (c consoleTab) with(name, value string) consoleTab {
 func (c consoleTab) send(route, form string) consoleReply {
 	c.t.Helper()
 	method, page, _ := strings.Cut(route, " ")
-	req, err := http.NewRequestWithContext(c.t.Context(), method, shared(c.t).URL()+"/console/"+page, strings.NewReader(form))
+	req, err := http.NewRequestWithContext(c.t.Context(), method, c.url+"/console/"+page, strings.NewReader(form))
 	require.NoError(c.t, err)
 	req.Header, req.Host = c.header, c.header.Get("Host")
 	resp, err := http.DefaultClient.Do(req)
@@ -77,7 +82,7 @@ func (r consoleReply) field(t *testing.T, name string) string {
 // terminal returns a terminal's WebSocket, or nil if it is refused.
 func (c consoleTab) terminal(id string) *websocket.Conn {
 	options := &websocket.DialOptions{HTTPHeader: c.header, Subprotocols: strings.Fields(c.header.Get("X-Csrf-Token"))}
-	ws, _, _ := websocket.Dial(c.t.Context(), shared(c.t).URL()+"/console/sandboxes/"+id+"/socket", options) //nolint:bodyclose // Dial closes it.
+	ws, _, _ := websocket.Dial(c.t.Context(), c.url+"/console/sandboxes/"+id+"/socket", options) //nolint:bodyclose // Dial closes it.
 	return ws
 }
 

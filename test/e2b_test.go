@@ -36,23 +36,27 @@ func TestE2BSDK(t *testing.T) {
 	for _, sdk := range sdks {
 		t.Run(sdk, func(t *testing.T) {
 			t.Parallel()
-			c := newCustomer(t, n.Server, "")
-			echo := n.host(t, "echo", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				_, _ = io.WriteString(w, "token="+r.Header.Get("X-Token"))
-			}))
-			git := n.host(t, "git", behindPassword(gitServer(t, func(*http.Request) bool { return true })))
-			other, forbidden := n.host(t, "other", nil), n.host(t, "forbidden", nil)
-			world := must(json.Marshal(map[string]any{
-				"sdk": sdk, "cli": testbed.Binary(), "ca": string(n.world.CA.PEM), "range": n.world.Range,
-				"echo": echo, "git": git, "other": other, "forbidden": forbidden,
-				"strangerKey": newCustomer(t, n.Server, "").key, "readOnlyKey": c.withKey(t, apiv1.CreateKey{ReadOnly: true}).key,
-			}))
-			nodeTests(t, "test/e2b/*.test.ts", append(e2bVariables(t, c), "WORLD="+string(world))...)
-			require.Zero(t, forbidden.Contacts())
-			for _, secret := range []string{c.key, "hunter2"} {
-				require.NotContains(t, n.Log(), secret)
-			}
+			n.testE2B(t, sdk)
 		})
+	}
+}
+
+func (n internet) testE2B(t *testing.T, sdk string) {
+	c := newCustomer(t, n.Server, "")
+	echo := n.host(t, "echo", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.WriteString(w, "token="+r.Header.Get("X-Token"))
+	}))
+	git := n.host(t, "git", behindPassword(gitServer(t, func(*http.Request) bool { return true })))
+	other, forbidden := n.host(t, "other", nil), n.host(t, "forbidden", nil)
+	world := must(json.Marshal(map[string]any{
+		"sdk": sdk, "cli": testbed.Binary(), "ca": string(n.world.CA.PEM), "range": n.world.Range,
+		"echo": echo, "git": git, "other": other, "forbidden": forbidden,
+		"strangerKey": newCustomer(t, n.Server, "").key, "readOnlyKey": c.withKey(t, apiv1.CreateKey{ReadOnly: true}).key,
+	}))
+	nodeTests(t, "test/e2b/*.test.ts", append(e2bVariables(t, c), "WORLD="+string(world))...)
+	require.Zero(t, forbidden.Contacts())
+	for _, secret := range []string{c.key, "hunter2"} {
+		require.NotContains(t, n.Log(), secret)
 	}
 }
 
@@ -80,8 +84,7 @@ func (b e2bBox) Do(r *http.Request) (*http.Response, error) {
 	return http.DefaultClient.Do(r)
 }
 
-func createByOlderRoute(t *testing.T, body string) (b e2bBox) {
-	s := shared(t)
+func createByOlderRoute(t *testing.T, s *testbed.Server, body string) (b e2bBox) {
 	req := must(http.NewRequestWithContext(t.Context(), http.MethodPost, s.URL()+"/sandboxes", strings.NewReader(body)))
 	req.Header.Set("X-API-Key", s.Key)
 	resp, err := http.DefaultClient.Do(req)
@@ -104,8 +107,12 @@ func callE2B[Res, Req any](b e2bBox, procedure string, req *Req) (*Res, error) {
 // The JavaScript SDK uses none of this: the older route, protobuf, tags and polled watchers.
 func TestE2BOtherClients(t *testing.T) {
 	t.Parallel()
-	source := createByOlderRoute(t, `{"templateID":"base","allow_internet_access":false}`)
-	b := createByOlderRoute(t, `{"templateID":"`+source.box.snapshot(apiv1.KindFilesystem).ID+`","allow_internet_access":true}`)
+	testE2BOtherClients(t, shared(t))
+}
+
+func testE2BOtherClients(t *testing.T, s *testbed.Server) {
+	source := createByOlderRoute(t, s, `{"templateID":"base","allow_internet_access":false}`)
+	b := createByOlderRoute(t, s, `{"templateID":"`+source.box.snapshot(apiv1.KindFilesystem).ID+`","allow_internet_access":true}`)
 	require.Equal(t, apiv1.DenyAll, b.box.NetworkPolicy.Type)
 
 	const files, processes = "/filesystem.Filesystem/", "/process.Process/"

@@ -39,8 +39,9 @@ server.on("upgrade", (req, socket) => {
 });
 require("net").createServer({allowHalfOpen: true}, s => s.on("error", () => {}).pipe(s)).listen(9000, "127.0.0.1", () => server.listen(8000, "127.0.0.1"));`
 
-func newWebBox(t *testing.T) box {
-	b := newBox(t)
+func newWebBox(t *testing.T) box { return newBox(t).serveWeb() }
+
+func (b box) serveWeb() box {
 	b.exec(apiv1.Exec{Argv: []string{"node", "-e", webServer}, Background: true})
 	b.sh("curl -s --retry 60 --retry-delay 1 --retry-connrefused http://127.0.0.1:8000")
 	return b

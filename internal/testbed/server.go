@@ -33,7 +33,7 @@ type Server struct {
 	Env     []string
 
 	cmd    *exec.Cmd
-	exited chan struct{}
+	exited <-chan struct{}
 }
 
 // NewServer prepares a server with the base image of "make test" and further flags.
@@ -61,24 +61,28 @@ func (s *Server) Args() []string {
 
 // Start runs the server and waits until it is ready.
 func (s *Server) Start() error {
+	if err := s.Launch((*exec.Cmd).Start, append([]string{"serve"}, s.Args()...)...); err != nil {
+		return err
+	}
+	return s.Await(s.exited)
+}
+
+// Launch has start run the program with args, and does not wait.
+func (s *Server) Launch(start func(*exec.Cmd) error, args ...string) error {
 	log, err := os.OpenFile(s.LogFile, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
 	defer log.Close()
-	cmd := exec.Command(s.Program, append([]string{"serve"}, s.Args()...)...)
+	cmd := exec.Command(s.Program, args...)
 	cmd.Env = append(append(os.Environ(), "GORACE=halt_on_error=1 atexit_sleep_ms=0"), s.Env...)
 	cmd.Stdout, cmd.Stderr = log, log
-	if err := cmd.Start(); err != nil {
+	exited, err := Spawn(cmd, start)
+	if err != nil {
 		return fmt.Errorf("%w; run 'make build' first", err)
 	}
-	exited := make(chan struct{})
 	s.cmd, s.exited = cmd, exited
-	go func() {
-		_ = cmd.Wait() // the log says how it went
-		close(exited)
-	}()
-	return s.Await(exited)
+	return nil
 }
 
 // Await waits until the server is ready or has exited, and connects the client.
@@ -88,6 +92,19 @@ func (s *Server) Await(exited <-chan struct{}) (err error) {
 	if err != nil {
 		return err
 	}
+	if err := s.AwaitHealth(probe, exited); err != nil {
+		return err
+	}
+	key, err := os.ReadFile(filepath.Join(s.DataDir, "admin.key"))
+	if fresh := strings.TrimSpace(string(key)); err == nil && fresh != s.Key {
+		s.Key = fresh
+		s.Client, err = client.New(client.Config{URL: url, APIKey: s.Key})
+	}
+	return err
+}
+
+// AwaitHealth waits until probe finds the server ready, or the server has exited.
+func (s *Server) AwaitHealth(probe *client.Client, exited <-chan struct{}) error {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
 	defer cancel()
 	for probe.Health(ctx) != nil {
@@ -99,12 +116,7 @@ func (s *Server) Await(exited <-chan struct{}) (err error) {
 		case <-time.After(10 * time.Millisecond):
 		}
 	}
-	key, err := os.ReadFile(filepath.Join(s.DataDir, "admin.key"))
-	if fresh := strings.TrimSpace(string(key)); err == nil && fresh != s.Key {
-		s.Key = fresh
-		s.Client, err = client.New(client.Config{URL: url, APIKey: s.Key})
-	}
-	return err
+	return nil
 }
 
 // PID returns the server's process id.
@@ -161,9 +173,24 @@ func (s *Server) leaveImages() {
 	_ = os.Rename(filepath.Join(s.DataDir, "images"), spareImages(filepath.Base(filepath.Dir(s.DataDir)))) // else purge removes them
 }
 
+// LinkImages gives a server that has never started the images that another has unpacked.
+func (s *Server) LinkImages(from *Server) error {
+	if err := s.makeDataDir(); err != nil {
+		return err
+	}
+	return exec.Command("cp", "--archive", "--link", filepath.Join(from.DataDir, "images"), s.DataDir).Run()
+}
+
+func (s *Server) makeDataDir() error {
+	if err := os.Mkdir(s.DataDir, 0o700); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(s.DataDir, "amberbox.lock"), nil, 0o600)
+}
+
 func (s *Server) takeImages() {
 	spares, _ := filepath.Glob(spareImages("*"))
-	if len(spares) > 0 && os.Mkdir(s.DataDir, 0o700) == nil && os.WriteFile(filepath.Join(s.DataDir, "amberbox.lock"), nil, 0o600) == nil {
+	if len(spares) > 0 && s.makeDataDir() == nil {
 		_ = os.Rename(spares[0], filepath.Join(s.DataDir, "images")) // else the server unpacks its own
 	}
 }

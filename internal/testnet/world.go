@@ -88,14 +88,35 @@ func (w *World) join(device string) error {
 
 // NewAddress gives the world one more address, on which nothing listens yet.
 func (w *World) NewAddress() (netip.Addr, error) {
-	w.mu.Lock()
-	w.last = w.last.Next()
-	addr := w.last
-	w.mu.Unlock()
-	if !w.Range.Contains(addr.Next()) {
-		return addr, errors.New("testnet: the world has no more addresses")
+	addr, err := w.nextAddress()
+	if err != nil {
+		return addr, err
 	}
 	return addr, w.Do(func() error { return AddAddress(worldDevice, netip.PrefixFrom(addr, w.Range.Bits())) })
+}
+
+func (w *World) nextAddress() (netip.Addr, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.last = w.last.Next(); !w.Range.Contains(w.last.Next()) {
+		return w.last, errors.New("testnet: the world has no more addresses")
+	}
+	return w.last, nil
+}
+
+// Admit joins another namespace to the world, by a link of its own.
+func (w *World) Admit(n *Namespace) error {
+	addr, err := w.nextAddress()
+	if err != nil {
+		return err
+	}
+	return w.Do(func() error {
+		link, err := n.Plug("world", netip.PrefixFrom(addr, w.Range.Bits()))
+		if err != nil {
+			return err
+		}
+		return netlink.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Dst: netlink.NewIPNet(addr.AsSlice())})
+	})
 }
 
 // Do runs f on a thread inside the world.
@@ -162,6 +183,16 @@ func (n *Namespace) Do(f func() error) error {
 		}
 		return f()
 	})
+}
+
+// Plug gives the namespace a device with an address, and returns its other end, which is in the calling thread's namespace.
+func (n *Namespace) Plug(device string, prefix netip.Prefix) (netlink.Link, error) {
+	veth := &netlink.Veth{LinkAttrs: netlink.NewLinkAttrs(), PeerName: device, PeerNamespace: netlink.NsFd(n.FD()), PeerTxQLen: -1}
+	veth.Name = fmt.Sprintf("to%x", prefix.Addr().AsSlice())
+	if err := netlink.LinkAdd(veth); err != nil {
+		return nil, err
+	}
+	return veth, errors.Join(netlink.LinkSetUp(veth), n.Do(func() error { return AddAddress(device, prefix) }))
 }
 
 // Close gives up the namespace.
