@@ -33,6 +33,7 @@ type rig struct {
 	docker     func() *docker
 	gvisor     func() *gvisor
 	internet   func() *internet
+	cluster    func() *fleet
 }
 
 func newRig(ctx context.Context, quick bool) *rig {
@@ -44,6 +45,7 @@ func newRig(ctx context.Context, quick bool) *rig {
 	r.docker = sync.OnceValue(func() *docker { return startDocker(r) })
 	r.gvisor = sync.OnceValue(func() *gvisor { return newGVisor(r, testbed.BaseImage()) })
 	r.internet = sync.OnceValue(func() *internet { return startInternet(r) })
+	r.cluster = sync.OnceValue(func() *fleet { return startCluster(r) })
 	return r
 }
 
