@@ -142,7 +142,7 @@ func (p *postgres) persist(work func(context.Context) error) error {
 		}
 		select {
 		case <-ctx.Done():
-			return fmt.Errorf("%w (%v)", ErrUnreachable, err)
+			return fmt.Errorf("%w (%s)", ErrUnreachable, err.Error())
 		case <-time.After(pause):
 		}
 	}
