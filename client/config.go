@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/amberbox/amberbox/internal/text"
 )
 
 // DefaultURL is where a server listens unless it is told otherwise.
@@ -63,15 +65,15 @@ func SavedConfig() (Config, error) {
 	if err != nil {
 		return cfg, nil //nolint:nilerr // A user with no home has no config file.
 	}
-	data, err := os.ReadFile(path)
+	data, err := text.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return cfg, nil
 	}
 	if err != nil {
-		return cfg, err
+		return cfg, fmt.Errorf("%s: %w", path, err)
 	}
 	// The decoder's error is left out because it may quote the key.
-	if json.Unmarshal(data, &cfg, json.RejectUnknownMembers(true)) != nil {
+	if json.Unmarshal([]byte(data), &cfg, json.RejectUnknownMembers(true)) != nil {
 		return Config{}, fmt.Errorf(`%s must be a JSON object with "url" and "api_key"; amberbox login --url URL writes it anew`, path)
 	}
 	return cfg, nil
@@ -100,11 +102,12 @@ func (cfg Config) Save() error {
 // normalizeURL returns the address to which /v1 routes are appended.
 func normalizeURL(raw string) (string, error) {
 	u, err := url.Parse(cmp.Or(raw, DefaultURL))
-	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Host == "" || u.User != nil || u.RawQuery != "" || u.Fragment != "" {
+	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Host == "" || u.User != nil || strings.ContainsAny(raw, "?#") {
 		return "", errors.New("the server's URL must look like https://sandboxes.example.com or " + DefaultURL)
 	}
 	u.Host = strings.ToLower(u.Host)
-	return strings.TrimSuffix(strings.TrimRight(u.String(), "/"), "/v1"), nil
+	path := strings.TrimSuffix(strings.TrimRight(u.EscapedPath(), "/"), "/v1")
+	return (&url.URL{Scheme: u.Scheme, Host: u.Host}).String() + path, nil
 }
 
 func sameURL(a, b string) bool {

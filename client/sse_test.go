@@ -1,6 +1,7 @@
 package client
 
 import (
+	"net/url"
 	"strings"
 	"testing"
 
@@ -23,6 +24,17 @@ func FuzzReadEvents(f *testing.F) {
 		part := stream[:max(0, min(cut, len(stream)))]
 		if early, err := read(part); err == nil && !strings.HasSuffix(part, "\r") {
 			require.Equal(t, whole, early)
+		}
+	})
+}
+
+func FuzzURL(f *testing.F) {
+	f.Add("HTTPS://API.example.com:443/base/v1/")
+	f.Fuzz(func(t *testing.T, written string) {
+		if address, err := normalizeURL(written); err == nil {
+			u, err := url.Parse(address + "/v1/sandboxes")
+			require.NoError(t, err)
+			require.True(t, u.Host != "" && strings.HasSuffix(u.Path, "/v1/sandboxes"), "%s", u)
 		}
 	})
 }

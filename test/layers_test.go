@@ -28,13 +28,13 @@ var layers = [][]string{
 	{"store", "node"},
 	{"machine", "pilot", "disk", "layer", "depot", "egress", "image", "agent", "guest", "template", "mcp"},
 	{"link", "client"},
-	{"wire", "tunnel", "policy", "archive", "tree", "durable", "ids", "pki"},
+	{"wire", "tunnel", "policy", "archive", "tree", "durable", "ids", "pki", "text"},
 	{"fault"},
 	{"apiv1"},
 }
 
 // sharedWithClients are the packages that a program on another machine may be built from.
-var sharedWithClients = []string{"apiv1", "client", "template", "mcp", "tree", "tunnel"}
+var sharedWithClients = []string{"apiv1", "client", "template", "mcp", "tree", "tunnel", "text"}
 
 func TestImportsPointDown(t *testing.T) {
 	depth := func(name string) int {

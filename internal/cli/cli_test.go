@@ -89,8 +89,16 @@ func TestParseRules(t *testing.T) {
 	}
 }
 
+func TestCaptureIsCapped(t *testing.T) {
+	b := cappedBuffer{data: make([]byte, 64<<20-1, 64<<20)}
+	for _, cut := range []bool{false, true} {
+		_, _ = b.Write([]byte("x"))
+		require.Equal(t, []any{64 << 20, cut}, []any{len(b.data), b.cut})
+	}
+}
+
 func FuzzFlagValues(f *testing.F) {
-	for _, seed := range []string{"1d12h", "203.0.113.0/24:22,80", "http://a.test,b.test", "-0.000001"} {
+	for _, seed := range []string{"1d12h", "203.0.113.0/24:22,80", "http://a.test,b.test", "-0.000001", "15432:5432", "ctrl-]", "dev:/a"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
@@ -100,6 +108,15 @@ func FuzzFlagValues(f *testing.F) {
 		if rules, err := parseRules(text); err == nil {
 			require.NotEmpty(t, rules)
 			require.False(t, rules[0].CIDR != "" && strings.Contains(text, ":") && len(rules[0].Ports) == 0, "the ports were dropped")
+		}
+		if to, err := parseForward(text); err == nil {
+			require.True(t, to.remote > 0 && max(to.local, to.remote) < 1<<16)
+		}
+		if key, _ := parseKey(text); key != nil {
+			require.Less(t, key[0], byte(' '))
+		}
+		if sandbox, name := splitLocation(text); sandbox == "" {
+			require.Equal(t, text, name)
 		}
 		if micros, err := parseCredit(text); err == nil {
 			again, err := parseCredit(formatCredit(micros))

@@ -7,7 +7,12 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/amberbox/amberbox/internal/text"
 )
+
+// byteOrderMark starts a line where one file was appended to another.
+const byteOrderMark = "\ufeff"
 
 var (
 	envName       = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_.-]*$`)
@@ -18,17 +23,15 @@ var (
 	doubleQuoted = regexp.MustCompile(`^"((?s:[^"\\]|\\.)*)"(.*)`)
 	reference    = regexp.MustCompile(`(^|[^\\])\$\{[A-Za-z_][^}]*\}`)
 
-	lineEnds  = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 	unescaper = strings.NewReplacer(`\n`, "\n", `\r`, "\r", `\t`, "\t", `\"`, `"`, `\$`, `$`, `\\`, `\`)
 )
 
 // parseEnvFile reads lines of KEY=VALUE. A line with only a key takes its value
 // from lookup. Nothing is expanded: a $ stands for itself. Errors name the line
 // and quote no part of it, since any part may be a secret.
-func parseEnvFile(text string, lookup func(string) (string, bool)) (map[string]string, error) {
-	text = lineEnds.Replace(text)
+func parseEnvFile(file string, lookup func(string) (string, bool)) (map[string]string, error) {
 	env := map[string]string{}
-	for number := 1; text != ""; number++ {
+	for number, text := 1, text.WithUnixLineEnds(file); text != ""; number++ {
 		length, err := parseEnvEntry(text, env, lookup)
 		if err != nil {
 			return nil, fmt.Errorf("line %d: %w", number, err)
@@ -42,11 +45,11 @@ func parseEnvFile(text string, lookup func(string) (string, bool)) (map[string]s
 // parseEnvEntry adds the entry at the start of text to env, and returns its length up to its last line end.
 func parseEnvEntry(text string, env map[string]string, lookup func(string) (string, bool)) (int, error) {
 	line, _, _ := strings.Cut(text, "\n")
-	if isComment(line) {
+	if isComment(strings.TrimPrefix(line, byteOrderMark)) {
 		return len(line), nil
 	}
 	key, _, hasValue := strings.Cut(line, "=")
-	name := exportPrefix.ReplaceAllString(strings.TrimSpace(key), "$1")
+	name := exportPrefix.ReplaceAllString(strings.TrimSpace(strings.TrimPrefix(key, byteOrderMark)), "$1")
 	if !envName.MatchString(name) {
 		return 0, errors.New("expected KEY=VALUE, with a key of letters, digits and underscores")
 	}

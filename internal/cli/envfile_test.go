@@ -6,7 +6,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/text/encoding/unicode"
 	"pgregory.net/rapid"
 )
 
@@ -17,6 +16,7 @@ func TestEnvFileValues(t *testing.T) {
 		"A=1":                         "1",
 		"\n# note\n  \nA=1\r\n\r\n":   "1",
 		"A=0\rA=1\r":                  "1",
+		"A=0\n\ufeff#\n\ufeffA=1":     "1",
 		"export A=1":                  "1",
 		"\tA = two words  ":           "two words",
 		"A=":                          "",
@@ -61,18 +61,6 @@ func TestEnvFileErrorsNameTheLineAndNoValue(t *testing.T) {
 		assert.ErrorContains(t, err, want, line)
 		assert.NotContains(t, err.Error(), "canary")
 	}
-}
-
-func TestReadTextDropsByteOrderMarks(t *testing.T) {
-	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String("A=é")
-	require.NoError(t, err)
-	for _, saved := range []string{"A=é", "\ufeffA=é", utf16} {
-		text, err := readText(strings.NewReader(saved))
-		require.NoError(t, err)
-		assert.Equal(t, "A=é", text)
-	}
-	_, err = readText(strings.NewReader(strings.Repeat("x", maxTextBytes+1)))
-	assert.ErrorContains(t, err, "larger than 4.0 MiB")
 }
 
 func TestAnyValueSurvivesDoubleQuotes(t *testing.T) {

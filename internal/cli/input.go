@@ -3,39 +3,21 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
 	"strings"
 
 	"golang.org/x/term"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/amberbox/amberbox/internal/text"
 )
 
-// maxTextBytes bounds an env file, a policy file and a secret.
-const maxTextBytes = 4 << 20
-
-// readText reads UTF-8, or the UTF-16 that a byte order mark announces.
-func readText(r io.Reader) (string, error) {
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxTextBytes+1))
-	if len(data) > maxTextBytes {
-		return "", fmt.Errorf("it is larger than %s", byteSize(maxTextBytes))
-	}
-	return string(data), err
-}
-
-// readTextFile is readText for a path, or for stdin if that is "-".
+// readTextFile reads a file, or stdin if the path is "-".
 func (s *session) readTextFile(path string) (string, error) {
 	if path == "-" {
-		return readText(s.stdin)
+		return text.Read(s.stdin)
 	}
-	file, err := os.Open(path)
-	if err != nil {
-		return "", errors.Unwrap(err) // The caller names the path.
-	}
-	defer file.Close()
-	return readText(file)
+	return text.ReadFile(path)
 }
 
 // readSecret reads stdin without its last line end. On a terminal it asks, and does not echo.
@@ -45,7 +27,7 @@ func (s *session) readSecret(what string) (secret string, err error) {
 		secret, err = readHidden(int(file.Fd()))
 		fmt.Fprintln(s.stderr)
 	} else {
-		secret, err = readText(s.stdin)
+		secret, err = text.Read(s.stdin)
 	}
 	if err != nil {
 		return "", fmt.Errorf("read the %s: %w", what, err)

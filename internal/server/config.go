@@ -10,11 +10,13 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/pflag"
 
 	"github.com/amberbox/amberbox/internal/control"
+	"github.com/amberbox/amberbox/internal/text"
 )
 
 // The defaults that a client on this host relies on.
@@ -121,12 +123,12 @@ func (c *Config) Fill(flags *pflag.FlagSet) (err error) {
 }
 
 func fillFromFile(flags *pflag.FlagSet, file string) error {
-	text, err := os.ReadFile(file)
+	content, err := text.ReadFile(file)
 	if err != nil {
 		return err
 	}
 	var settings map[string]any
-	if err := decodeTOML(bytes.TrimPrefix(text, []byte("\uFEFF")), &settings); err != nil {
+	if err := decodeTOML([]byte(text.WithUnixLineEnds(content)), &settings); err != nil {
 		return err
 	}
 	for _, key := range slices.Sorted(maps.Keys(settings)) {
@@ -184,7 +186,10 @@ func decodeTOML(text []byte, v any) error {
 		if key := bad.Key(); strings.Contains(err.Error(), "cannot decode") && len(key) > 0 {
 			return fmt.Errorf("%s has the wrong type; write numbers and true or false without quotes", strings.Join(key, "."))
 		}
-		line, _ := bad.Position()
+		line, column := bad.Position()
+		if lines := bytes.Split(text, []byte("\n")); line <= len(lines) && column <= len(lines[line-1]) && lines[line-1][column-1] >= utf8.RuneSelf {
+			return fmt.Errorf("line %d has a curly quote, a no-break space or text that is not UTF-8; type it again, and save it as UTF-8", line)
+		}
 		return fmt.Errorf("line %d: %w", line, err)
 	}
 	return err

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -45,7 +46,8 @@ func TestDocumentedConfig(t *testing.T) {
 	require.NoError(t, err)
 	_, example, _ := strings.Cut(string(doc), "```toml\n")
 	example, _, _ = strings.Cut(example, "```")
-	for _, text := range []string{example, "\uFEFF" + strings.ReplaceAll(example, "\n", "\r\n")} {
+	utf16 := "\xfe\xff\x00" + strings.Join(strings.Split(example, ""), "\x00")
+	for _, text := range []string{example, "\uFEFF" + strings.ReplaceAll(example, "\n", "\r\n"), strings.ReplaceAll(example, "\n", "\r"), utf16} {
 		c, err := configure(t, text)
 		require.NoError(t, err)
 		require.EqualValues(t, 20<<30, c.MinFreeDisk)
@@ -73,6 +75,8 @@ func TestBadConfig(t *testing.T) {
 		"[plans.a]\nsnapshots = -1":              "negative",
 		"[plans.a]\nprepaid = true":              "needs price-micros",
 		"[plans.a]\nprice-micros = {smal = 1}":   `"smal", which is not a size`,
+		"listen = “a”":                           "line 1 has a curly quote",
+		"\nlisten\u00a0= 'a'":                    "line 2 has a curly quote, a no-break space",
 		"listen = 7340":                          "listen: give text in quotes",
 		"listen = ['a', 'b']":                    "not a list",
 		"pool-size = 1.5":                        "pool-size",
@@ -83,6 +87,18 @@ func TestBadConfig(t *testing.T) {
 	} {
 		_, err := configure(t, text)
 		require.ErrorContains(t, err, want, text)
+	}
+}
+
+func TestLimitsOfASize(t *testing.T) {
+	for size, fits := range map[[4]int]bool{
+		{1, 128 << 20, 16 << 20, 16}: true, {1024, 1 << 40, 1 << 40, 32768}: true,
+		{0, 128 << 20, 16 << 20, 16}: false, {1025, 1 << 40, 1 << 40, 32768}: false,
+		{1, 128<<20 - 1, 16 << 20, 16}: false, {1, 128 << 20, 16<<20 - 1, 16}: false,
+		{1, 128 << 20, 16 << 20, 15}: false, {1024, 1 << 40, 1 << 40, 32769}: false,
+	} {
+		_, err := configure(t, fmt.Sprintf("[sizes.a]\ncpus = %d\nmemory = %d\ndisk = %d\nprocesses = %d", size[0], size[1], size[2], size[3]))
+		require.Equal(t, fits, err == nil, "%v: %v", size, err)
 	}
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/moby/patternmatcher"
 	"github.com/moby/patternmatcher/ignorefile"
 
+	"github.com/amberbox/amberbox/internal/text"
 	"github.com/amberbox/amberbox/internal/tree"
 )
 
@@ -32,7 +33,10 @@ type Context struct {
 // OpenContext opens a folder, less what the text of a .dockerignore leaves out.
 func OpenContext(dir, ignore string) (*Context, error) {
 	var c Context
-	patterns, err := ignorefile.ReadAll(strings.NewReader(withUnixLineEnds(ignore)))
+	patterns, err := ignorefile.ReadAll(strings.NewReader(text.WithUnixLineEnds(ignore)))
+	if !utf8.ValidString(strings.Join(patterns, "\n")) {
+		err = errNotUTF8
+	}
 	if err == nil {
 		c.ignore, err = patternmatcher.New(patterns)
 	}
@@ -162,8 +166,10 @@ func (c *Context) contents(ctx context.Context, folder string) (entries []entry,
 		full := path.Join(folder, name)
 		ignored, err := c.ignore.MatchesOrParentMatches(full)
 		switch {
-		case err != nil || ctx.Err() != nil:
-			return errors.Join(err, ctx.Err())
+		case err != nil:
+			return fmt.Errorf(".dockerignore: %w", err)
+		case ctx.Err() != nil:
+			return ctx.Err()
 		case ignored && (!info.IsDir() || !c.hasExceptionUnder(full)), info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) != 0:
 			return fs.SkipDir
 		}

@@ -5,13 +5,18 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/moby/buildkit/frontend/dockerfile/instructions"
 	"github.com/moby/buildkit/frontend/dockerfile/parser"
+
+	"github.com/amberbox/amberbox/internal/text"
 )
 
 // maxInstructions bounds a Dockerfile, each of whose steps may keep a snapshot.
 const maxInstructions = 1000
+
+var errNotUTF8 = errors.New("the text is not UTF-8; save the file as UTF-8")
 
 // supported gives the flags of each instruction that a build knows.
 var supported = map[string][]string{
@@ -65,8 +70,8 @@ func (l line) blame(err error) error {
 }
 
 // Parse reads a Dockerfile. Its error names every line that cannot be built.
-func Parse(text string) (*Dockerfile, error) {
-	result, err := parser.Parse(strings.NewReader(withUnixLineEnds(text)))
+func Parse(file string) (*Dockerfile, error) {
+	result, err := parser.Parse(strings.NewReader(text.WithUnixLineEnds(file))) // or heredocs would keep the others
 	if located, ok := errors.AsType[*parser.LocationError](err); ok && len(located.Locations) > 0 && len(located.Locations[0]) > 0 {
 		if strings.Contains(err.Error(), "unterminated heredoc") {
 			err = fmt.Errorf("%w; its end word must be alone on a line, with no space before or after it", err)
@@ -93,16 +98,14 @@ func Parse(text string) (*Dockerfile, error) {
 	return d, nil
 }
 
-// withUnixLineEnds keeps the carriage returns of other systems out of heredocs.
-func withUnixLineEnds(text string) string {
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
-}
-
 func (d *Dockerfile) add(l line) (err error) {
 	name := strings.ToUpper(l.Value)
 	started := d.from.Node != nil
 	if name == "FROM" && !started {
 		defer func() { d.from = l }() // A faulty one is still no reason to blame the lines after it.
+	}
+	if !utf8.ValidString(l.Original) || slices.ContainsFunc(l.Heredocs, func(h parser.Heredoc) bool { return !utf8.ValidString(h.Content) }) {
+		return errNotUTF8
 	}
 	flags, known := supported[name]
 	if !known && advice[name] != "" {

@@ -2,6 +2,7 @@ package template
 
 import (
 	"archive/tar"
+	"fmt"
 	"io"
 	"os"
 	"path"
@@ -86,6 +87,7 @@ func TestRefusals(t *testing.T) {
 		"FROM $UNSET":                    "line 1: FROM names nothing",
 		"FROM scratch":                   "FROM scratch is not supported",
 		"FROM a\nRUN <<END\ntrue":        "line 2: unterminated heredoc; its end word",
+		"# \xe9\nFROM a\nENV A=\xe9":     "line 3: the text is not UTF-8",
 		"FROM a\nRUN":                    "line 2: RUN has no command",
 		"FROM a\nUSER $UNSET":            "line 2: $UNSET is empty",
 		"FROM a\nENV A=${B":              "line 2: failed to process",
@@ -221,6 +223,33 @@ func TestDestinations(t *testing.T) {
 	}
 }
 
+func TestIgnoreAsItIsSaved(t *testing.T) {
+	dir := folder(t, "a", "b", "c")
+	for _, ignore := range []string{"a\nb", "\ufeffa\r\n\r\n b \r\n", "# \xe9\ra\rb"} {
+		entries, err := open(t, dir, ignore).contents(t.Context(), ".")
+		require.NoError(t, err)
+		require.Len(t, entries, 1, ignore)
+	}
+	_, err := OpenContext(dir, "caf\xe9")
+	require.ErrorIs(t, err, errNotUTF8)
+}
+
+func TestDockerfileLimits(t *testing.T) {
+	files := open(t, t.TempDir(), "")
+	for limit, body := range map[int]func(n int) string{
+		1000:      func(n int) string { return strings.Repeat("USER a\n", n-1) },
+		1<<16 - 1: func(n int) string { return fmt.Sprintf("RUN %*s\n", n-len("RUN "), "a") },
+		128 << 10: func(n int) string {
+			return "ARG A=" + strings.Repeat("a", 1<<10+2) + " B=" + strings.Repeat("b", n%(1<<10)+2) + "\nENV C=$B" + strings.Repeat("$A", n>>10)
+		},
+	} {
+		_, _, err := planText(t, "FROM a\n"+body(limit), files, nil)
+		assert.NoError(t, err, limit)
+		_, _, err = planText(t, "FROM a\n"+body(limit+1), files, nil)
+		assert.Error(t, err, limit)
+	}
+}
+
 // A walk that skips ignored folders finds the files that asking about each one would.
 func TestIgnoreSkipsNothingWanted(t *testing.T) {
 	names := []string{"a/a/x", "a/b/y", "a/x", "b/a/y", "b/y", "x"}
@@ -255,5 +284,22 @@ func FuzzPlan(f *testing.F) {
 		for _, s := range steps {
 			require.Len(t, s.key, 64)
 		}
+	})
+}
+
+func FuzzIgnore(f *testing.F) {
+	f.Add("# note\r\n**/*.txt\n/a\n!a/[b-c]\n")
+	dir := folder(f, "a/b", "a/d/e", "c.txt")
+	f.Fuzz(func(t *testing.T, ignore string) {
+		files, err := OpenContext(dir, ignore)
+		var entries []entry
+		if err == nil {
+			defer files.Close()
+			entries, err = files.contents(t.Context(), ".")
+		}
+		if err != nil {
+			require.ErrorContains(t, err, ".dockerignore")
+		}
+		require.LessOrEqual(t, len(entries), 5)
 	})
 }

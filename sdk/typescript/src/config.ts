@@ -35,7 +35,7 @@ function configFolder(): string {
 function readSaved(): { url?: string; api_key?: string } {
   const file = join(configFolder(), "amberbox", "config.json");
   try {
-    const { url, api_key } = JSON.parse(readFileSync(file, "utf8"));
+    const { url, api_key } = JSON.parse(new TextDecoder().decode(readFileSync(file))); // which drops a byte order mark
     return { url: url?.trim(), api_key: api_key?.trim() };
   } catch (error) {
     const { code } = error as NodeJS.ErrnoException;
