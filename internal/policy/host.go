@@ -109,6 +109,10 @@ func parsePattern(pattern string) (string, error) {
 		return "", fmt.Errorf(`%q is not a wildcard; write it like "*.example.com", with * as the whole first label`, pattern)
 	}
 	ascii, err := hostnames.ToASCII(base)
+	if err == nil {
+		// What is stored is read again, and mapping can give a name that breaks the rule on directions.
+		_, err = hostnames.ToASCII(ascii)
+	}
 	name := Name(ascii)
 	if err != nil || name == "" {
 		return "", fmt.Errorf(`%q is not a host name; write one name like "api.example.com"`, pattern)

@@ -99,6 +99,18 @@ func TestHost(t *testing.T) {
 	require.ErrorContains(t, err, "exact")
 }
 
+func TestLimitsOfAHost(t *testing.T) {
+	for limit, host := range map[int]func(n int) string{
+		63:  func(n int) string { return strings.Repeat("a", n) + ".test" },
+		253: func(n int) string { return strings.Repeat("a.", 120) + strings.Repeat("a", n-240) },
+	} {
+		_, err := Host(host(limit))
+		require.NoError(t, err)
+		_, err = Host(host(limit + 1))
+		require.Error(t, err)
+	}
+}
+
 func FuzzHost(f *testing.F) {
 	for _, seed := range []string{"A.test.", "https://*.bücher.example/", "a.test:1", "xn--a.test", "a。test", "\u212a.test"} {
 		f.Add(seed)
@@ -197,4 +209,21 @@ func TestSuggest(t *testing.T) {
 		{Protocol: "dns", Host: "wpad", Reason: "no rule"},
 	})
 	require.Equal(t, parse(t, `"a.test","db.test",{"host":"plain.test","protocol":"http"},"refused.test",{"cidr":"203.0.113.7/32","ports":[123,5432]}`), got)
+}
+
+func FuzzNormalize(f *testing.F) {
+	f.Add(`{"type":"allow_list","rules":["A.test",{"host":"*.b.test","protocol":"HTTP"},{"cidr":"203.0.113.7","ports":[2,1,2]}]}`)
+	f.Add(`{"type":"allow_all","deny_cidrs":["203.0.113.0/24"]}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		var written apiv1.NetworkPolicy
+		if json.Unmarshal([]byte(text), &written) != nil {
+			return
+		}
+		once, err := Normalize(written)
+		require.True(t, err == nil || once.Type == apiv1.DenyAll)
+		twice, err := Normalize(once)
+		require.NoError(t, err)
+		require.Equal(t, once, twice)
+		require.False(t, Widens(once, twice))
+	})
 }
