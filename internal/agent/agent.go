@@ -27,6 +27,10 @@ const (
 	maxMessage = 96 << 10
 	// maxSeries bounds the bytes of all the messages in a series.
 	maxSeries = 64 << 20
+	// averageMessage bounds them further in a series that has few.
+	averageMessage = 16 << 10
+	// partBytes is the memory that an element of a message's list or map takes, however short it is.
+	partBytes = 64
 	// maxText bounds a description or the message of an error.
 	maxText = 1024
 )
@@ -93,22 +97,25 @@ func (c *Client) KillLargest(ctx context.Context) (description string, err error
 	return clip(description, maxText), err
 }
 
-// receiveSeries reads at most limit messages, up to an End.
-func receiveSeries[T any](call *call, limit int) ([]T, error) {
-	items := []T{}
+// receiveSeries reads at most limit messages, up to an End. Parts counts the
+// elements of a message's lists and maps, and is nil if it has none.
+func receiveSeries[T any](call *call, limit int, parts func(T) int) ([]T, error) {
+	items, room := []T{}, min(maxSeries, limit*averageMessage)
 	for total := 0; ; {
 		f, err := call.Next()
 		if err != nil || f.Kind == wire.End {
 			return items, err
 		}
-		if total += f.Size; total > maxSeries || len(items) == limit {
-			return nil, fault.New(apiv1.ErrTooLarge, "the list has over %d entries or %d MiB; ask for less", limit, maxSeries>>20)
+		if total += f.Size; total > room || len(items) == limit {
+			return nil, fault.New(apiv1.ErrTooLarge, "the list has over %d entries or %d MiB; ask for less", limit, room>>20)
 		}
 		var item T
 		if err := call.Decode(f, maxMessage, &item); err != nil {
 			return nil, err
 		}
-		items = append(items, item)
+		if items = append(items, item); parts != nil {
+			total += parts(item) * partBytes
+		}
 	}
 }
 

@@ -60,7 +60,7 @@ func (c *Client) Execution(ctx context.Context, id string, from apiv1.Attach) (a
 // and without their output.
 func (c *Client) Executions(ctx context.Context) (list []apiv1.Execution, err error) {
 	err = c.do(ctx, wire.Request{Op: wire.OpExecutions}, func(call *call) error {
-		if list, err = receiveSeries[apiv1.Execution](call, wire.MaxRunning+wire.MaxFinished); err != nil {
+		if list, err = receiveSeries[apiv1.Execution](call, wire.MaxRunning+wire.MaxFinished, nil); err != nil {
 			return err
 		}
 		for i, e := range list {

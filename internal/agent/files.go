@@ -43,7 +43,7 @@ func (c *Client) List(ctx context.Context, path string, recursive bool) (folder 
 		if folder, _, err = call.receiveFile(); err != nil {
 			return err
 		}
-		folder.Entries, err = receiveSeries[apiv1.Entry](call, wire.MaxEntries)
+		folder.Entries, err = receiveSeries[apiv1.Entry](call, wire.MaxEntries, nil)
 		for i, entry := range folder.Entries {
 			folder.Entries[i] = checkEntry(entry)
 		}

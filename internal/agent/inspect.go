@@ -34,7 +34,7 @@ func (c *Client) StreamTagged(ctx context.Context, id, tag string, req apiv1.Exe
 // Processes returns the main processes of the running executions, oldest first.
 func (c *Client) Processes(ctx context.Context) (list []wire.Process, err error) {
 	err = c.do(ctx, wire.Request{Op: wire.OpProcesses}, func(call *call) (err error) {
-		list, err = receiveSeries[wire.Process](call, wire.MaxRunning)
+		list, err = receiveSeries(call, wire.MaxRunning, func(p wire.Process) int { return len(p.Argv) })
 		return err
 	})
 	return list, err
@@ -52,7 +52,7 @@ func (c *Client) InspectFolder(ctx context.Context, path string, depth int) (lis
 		return nil, err
 	}
 	err = c.do(ctx, wire.Request{Op: wire.OpInspect, Path: path, Depth: max(depth, 1)}, func(call *call) (err error) {
-		list, err = receiveSeries[wire.Info](call, wire.MaxEntries)
+		list, err = receiveSeries(call, wire.MaxEntries, func(info wire.Info) int { return len(info.Attributes) })
 		return err
 	})
 	for i, info := range list {

@@ -149,10 +149,13 @@ func sendDownload(ctx context.Context, w http.ResponseWriter, open func(context.
 	if size := download.File.SizeBytes; mediaType == apiv1.MediaRaw && size > 0 {
 		w.Header().Set("Content-Length", strconv.FormatInt(size, 10))
 	}
-	if _, err := download.WriteTo(w); err != nil {
+	sent, err := download.WriteTo(w)
+	if err != nil && sent > 0 {
 		panic(http.ErrAbortHandler)
+	} else if err != nil {
+		w.Header().Del("Content-Length")
 	}
-	return nil
+	return err
 }
 
 // readInline returns a file with its content.

@@ -41,7 +41,7 @@ func respond(write func(http.ResponseWriter)) *huma.StreamResponse {
 func writeJSON(w http.ResponseWriter, status int, v any) {
 	w.Header().Set("Content-Type", apiv1.MediaJSON)
 	w.WriteHeader(status)
-	_ = json.MarshalWrite(w, v, replyOptions) // the client has gone
+	_ = marshalReply(w, v) // the client has gone
 }
 
 // beginEvents starts a reply of server-sent events.

@@ -1,9 +1,13 @@
 package console
 
 import (
+	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -13,6 +17,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/amberbox/amberbox/apiv1"
+	"github.com/amberbox/amberbox/internal/agent"
+	"github.com/amberbox/amberbox/internal/wire"
 )
 
 func TestCookieIsSecureOverHTTPS(t *testing.T) {
@@ -73,4 +79,31 @@ func FuzzReadEnv(f *testing.F) {
 			require.False(t, strings.ContainsAny(name, "= \n") || strings.Contains(value, "\n"))
 		}
 	})
+}
+
+func FuzzReadPolicy(f *testing.F) {
+	f.Add(" a.test\r\n\r\n" + `{"cidr":"198.51.100.0/24","ports":[443]}`)
+	f.Fuzz(func(t *testing.T, written string) {
+		if policy, err := readPolicy(apiv1.AllowList, written); err == nil {
+			require.Equal(t, strings.TrimSpace(written) == "", len(policy.Rules) == 0)
+		} else {
+			require.ErrorContains(t, err, "is not a rule")
+		}
+	})
+}
+
+func TestAPageShowsTheStartOfAFile(t *testing.T) {
+	for limit, unit := range map[int]string{256 << 10: "x", 5000: "x\n"} {
+		for _, n := range []int{limit, limit + 1} {
+			host, guest := net.Pipe()
+			go func() { _, _ = io.Copy(io.Discard, guest) }()
+			go func() {
+				c := wire.NewConn(guest)
+				_ = errors.Join(c.SendJSON(wire.Message, wire.File{}), c.Send(wire.Data, 0, []byte(strings.Repeat(unit, n))), c.SendEnd(), c.Flush())
+			}()
+			p, err := excerpt(t.Context(), agent.New(func(context.Context) (net.Conn, error) { return host, nil }, "", agent.Defaults{}), "a")
+			require.NoError(t, err)
+			require.Equal(t, n > limit, p.Cut)
+		}
+	}
 }

@@ -63,6 +63,11 @@ func (v *visit) look(at string) (p place, _ error) {
 		return p, err
 	}
 	if p.Type == apiv1.TypeDirectory || p.Type == apiv1.TypeSymlink {
+		endTurn, err := v.Manager.AwaitBuffer(ctx, v.caller)
+		if err != nil {
+			return p, err
+		}
+		defer endTurn()
 		folder, err := guest.List(ctx, at, false)
 		if err == nil {
 			skip, _ := strconv.Atoi(v.query("after")) // or else from the start

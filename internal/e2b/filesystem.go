@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"strconv"
 	"strings"
+	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -52,7 +53,17 @@ func (g guest) move(ctx context.Context, req *MoveRequest) (*EntryReply, error) 
 	return entryReply(ask(g, control.Write, func(c *agent.Client) (wire.Info, error) { return c.Move(ctx, req.Source, req.Destination) }))
 }
 
+// listTimeout is how long a guest may keep one of its account's turns.
+const listTimeout = 5 * time.Minute
+
 func (g guest) listDir(ctx context.Context, req *PathRequest) (*EntryList, error) {
+	endTurn, err := g.m.AwaitBuffer(ctx, g.caller)
+	if err != nil {
+		return nil, err
+	}
+	defer endTurn()
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
 	all, err := ask(g, control.Read, func(c *agent.Client) ([]wire.Info, error) {
 		return c.InspectFolder(ctx, orHome(req.Path), int(req.Depth))
 	})

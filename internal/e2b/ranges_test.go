@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"github.com/amberbox/amberbox/internal/fault"
 )
 
 func TestAllowBeatsDeny(t *testing.T) {
@@ -37,4 +39,42 @@ func FuzzMetadataFilter(f *testing.F) {
 		require.NoError(t, err)
 		require.Equal(t, []string{key + "=" + value}, pairs)
 	})
+}
+
+func FuzzRanges(f *testing.F) {
+	f.Add("203.0.113.9/24,::1,a.test,::ffff:1.2.3.4", "203.0.113.7,0.0.0.0/1")
+	f.Fuzz(func(t *testing.T, deny, allow string) {
+		denied, _ := parseRanges(strings.Split(deny, ","))
+		allowed, _ := parseRanges(strings.Split(allow, ","))
+		written, _ := subtract(denied, allowed)
+		rest, others := parseRanges(written)
+		require.Empty(t, others)
+		for _, p := range rest {
+			require.True(t, slices.ContainsFunc(denied, p.Overlaps) && !slices.ContainsFunc(allowed, p.Overlaps))
+		}
+	})
+}
+
+func FuzzSearch(f *testing.F) {
+	f.Add("state=running,paused&order=asc&startedAfter=2030-01-02T15:04:05Z&metadata=a%3Db")
+	f.Fuzz(func(t *testing.T, written string) {
+		query, _ := url.ParseQuery(written)
+		if s, err := readSearch(query); err == nil {
+			require.NotEmpty(t, s.Status)
+		} else {
+			require.NotNil(t, fault.Public(err))
+		}
+	})
+}
+
+func TestLimitsOfRangesAndWatchers(t *testing.T) {
+	denied := slices.Repeat([]netip.Prefix{everywhere}, 1001)
+	_, err := subtract(denied[1:], nil)
+	require.NoError(t, err)
+	_, err = subtract(denied, nil)
+	require.ErrorContains(t, err, "over 1000 ranges")
+
+	w := watcher{bytes: 1<<20 - changeBytes}
+	require.NoError(t, w.add(&Change{}))
+	require.ErrorIs(t, w.add(&Change{}), errOverflow)
 }

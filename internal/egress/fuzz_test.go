@@ -5,7 +5,9 @@ import (
 	"crypto/tls"
 	"io"
 	"net"
+	"strings"
 	"testing"
+	"testing/iotest"
 
 	"github.com/miekg/dns"
 	"github.com/stretchr/testify/require"
@@ -47,4 +49,18 @@ func FuzzQuery(f *testing.F) {
 			require.Equal(t, dns.SplitDomainName(dns.CanonicalName(asked)), dns.SplitDomainName(policy.Name(asked)))
 		}
 	})
+}
+
+func TestLimitsOfAHeader(t *testing.T) {
+	const start = "GET / HTTP/1.1\r\nHost: a.test\r\n"
+	for limit, rest := range map[int]func(n int) string{
+		500:       func(n int) string { return strings.Repeat("a:\r\n", n-1) },
+		256 << 10: func(n int) string { return "a:" + strings.Repeat("x", n-len(start+"a:\r\n\r\n")) + "\r\n" },
+	} {
+		name := func(n int) string {
+			return requestName(iotest.OneByteReader(strings.NewReader(start + rest(n) + "\r\n")))
+		}
+		require.Equal(t, "a.test", name(limit))
+		require.Empty(t, name(limit+1))
+	}
 }

@@ -344,6 +344,17 @@ func TestUDPFlowCap(t *testing.T) {
 	g.refusal(string(udpFlows.full))
 }
 
+func TestLookupCap(t *testing.T) {
+	g := newGuest(t, allowAll)
+	for range lookups.limit {
+		f, err := g.gate.begin(lookups, apiv1.Egress{})
+		require.NoError(t, err)
+		f.run(func() error { <-f.ctx.Done(); return nil })
+	}
+	_, err := g.gate.begin(lookups, apiv1.Egress{})
+	require.ErrorIs(t, err, lookups.full)
+}
+
 func TestBudgetKeepsAReserve(t *testing.T) {
 	h, gateway := newHost(t, nil), newGateway(t)
 	gateway.budget.total = 40 * connections.descriptors

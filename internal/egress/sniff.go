@@ -32,11 +32,27 @@ func serverName(r io.Reader) (name string) {
 
 // requestName reads the header of a plain HTTP request and returns its host, or "".
 func requestName(r io.Reader) string {
-	req, err := http.ReadRequest(bufio.NewReader(io.LimitReader(r, maxHead)))
+	req, err := http.ReadRequest(bufio.NewReader(&fewLines{r: io.LimitReader(r, maxHead)}))
 	if err != nil {
 		return ""
 	}
 	return hostName(req.Host, policy.PortHTTP)
+}
+
+// fewLines ends after as many lines as an http.Server would read of a header.
+// Parsed, short lines take twenty times their size.
+type fewLines struct {
+	r    io.Reader
+	seen int
+}
+
+func (l *fewLines) Read(p []byte) (int, error) {
+	if l.seen > 1+http.DefaultMaxHeaderValueCount {
+		return 0, io.EOF
+	}
+	n, err := l.r.Read(p)
+	l.seen += bytes.Count(p[:n], []byte("\n"))
+	return n, err
 }
 
 // hostName returns the name in a Host header, or "" if it has none or names another port.
