@@ -21,7 +21,7 @@ UNCHECKED := modernc.org/sqlite/lib modernc.org/libc/... github.com/klauspost/..
 RACE      := -race $(UNCHECKED:%=-gcflags='%=-race=false -dwarf=false')
 TEST      := go test -vet=off -count=1 -timeout 30m -exec '$(SUDO) env AMBERBOX_TEST_SERVER=amberbox-race RAPID_SEED=1' $(TESTFLAGS)
 
-.PHONY: build server runtime run test test-tools test-services test-system test-units race-server lint lint-go lint-js bench clean host-packages test-packages
+.PHONY: build server runtime run test test-tools test-services test-system test-units race-server fuzz lint lint-go lint-js bench clean host-packages test-packages
 .DEFAULT_GOAL := build
 
 include $(wildcard sdk/*.mk internal/console/*.mk packaging/*.mk)
@@ -78,6 +78,15 @@ test-system:
 
 test-units:
 	CGO_ENABLED=1 $(TEST) $(RACE) -p 1 $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.Dir}}{{end}}' ./... | grep -vx '$(CURDIR)/test')
+
+FUZZTIME ?= 10m
+
+# Go fuzzes one target at a time. What it finds is written to the package's testdata, and is a test from then on.
+fuzz: test-packages
+	@status=0; for found in $$(grep -ro --include='*_test.go' '^func Fuzz[A-Za-z]*' client internal | sed 's,/[^/]*:func ,:,'); do \
+		echo "$$found"; \
+		go test -vet=off -exec '$(SUDO) env' -run '^$$' -fuzz "^$${found#*:}\$$" -fuzztime $(FUZZTIME) "./$${found%:*}" || status=1; \
+	done; exit $$status
 
 $(LINTER):
 	GOBIN=$(CURDIR)/.cache go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0

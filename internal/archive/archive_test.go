@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"io"
 	"io/fs"
@@ -210,6 +211,31 @@ func TestHostileTrees(t *testing.T) {
 }
 
 // FuzzRead changes what is compressed and gives it a right checksum, to get past both.
+func TestLimitsOfATree(t *testing.T) {
+	name := func(n int) string { return strings.Repeat("n", n) }
+	for limit, steps := range map[int]func(n int) []step{
+		255:  func(n int) []step { return []step{named(FIFO, name(n))} },
+		4095: func(n int) []step { return []step{Entry{Type: Symlink, Name: []byte("s"), Target: []byte(name(n))}} },
+		3839: func(n int) []step {
+			return slices.Concat(slices.Repeat([]step{named(Folder, name(199))}, n/200), []step{named(Folder, name(n%200))}, slices.Repeat([]step{end}, n/200+1))
+		},
+		1 << 20: func(n int) []step {
+			return []step{Entry{Type: File, Name: []byte("f"), Size: 2 << 20}, chunk{0, name(n)}, chunk{}}
+		},
+	} {
+		stream := func(n int) []byte { return build(t, DiskTree, slices.Concat([]step{root}, steps(n), []step{end})...) }
+		_, err := read(t, stream(limit))
+		require.NoError(t, err, limit)
+		requireRefused(t, stream(limit+1), "")
+	}
+	record := func(n int) error {
+		data := append(binary.BigEndian.AppendUint32(nil, uint32(n)), `"`+name(n-2)+`"`...)
+		return NewDecoder(bytes.NewReader(data)).Record(new(string))
+	}
+	require.NoError(t, record(8<<20))
+	require.Error(t, record(8<<20+1))
+}
+
 func FuzzRead(f *testing.F) {
 	plain := plainOf(f, sample(f))
 	f.Add(plain[:len(plain)-sha256.Size])

@@ -80,3 +80,40 @@ func TestHostsFileGainsOnlyWhatItLacks(t *testing.T) {
 	require.Contains(t, string(once), hostname)
 	require.Equal(t, once, withOwnNames(once))
 }
+
+func FuzzHostsAndSignals(f *testing.F) {
+	f.Add("192.0.2.1 db.test # localhost\r\n::1")
+	f.Add("sigterm")
+	f.Fuzz(func(t *testing.T, text string) {
+		once := string(withOwnNames([]byte(text)))
+		require.True(t, strings.HasPrefix(once, text))
+		require.Equal(t, once, string(withOwnNames([]byte(once))))
+		if sig, err := parseSignal(text); err == nil {
+			require.True(t, sig >= 1 && sig <= lastSignal)
+		}
+	})
+}
+
+func TestLimitsOfCommandsAndWatches(t *testing.T) {
+	var es executions
+	for range 1024 {
+		require.NoError(t, es.admit())
+	}
+	require.Equal(t, apiv1.ErrLimitExceeded, failure(es.admit()).Type)
+
+	fd, err := syscall.InotifyInit()
+	require.NoError(t, err)
+	w := &watcher{inotify: os.NewFile(uintptr(fd), "inotify"), folders: map[int]string{}, events: make(chan apiv1.FileEvent, maxQueuedEvents)}
+	defer w.inotify.Close()
+	for i := range 8192 - 1 {
+		w.folders[-i] = ""
+	}
+	require.NoError(t, w.add(t.TempDir(), false))
+	require.Equal(t, apiv1.ErrLimitExceeded, failure(w.add(t.TempDir(), false)).Type)
+
+	for queued := range 4096 + 1 {
+		require.Equal(t, queued == 4096, w.overflowed.Load())
+		w.emit(apiv1.FileWrite, "/a", false)
+	}
+	require.Len(t, w.events, 4096)
+}

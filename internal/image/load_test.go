@@ -117,6 +117,43 @@ func TestLoadRefuses(t *testing.T) {
 	})
 }
 
+func TestLimitsOfAnImage(t *testing.T) {
+	text := func(s string) blob {
+		return blob{open: func() (io.ReadCloser, error) { return io.NopCloser(strings.NewReader(s)), nil }}
+	}
+	digest := `"sha256:` + strings.Repeat("0", 64) + `"`
+	for limit, try := range map[int]func(n int) error{
+		512: func(n int) error {
+			_, err := newSource(text(`{"rootfs":{"diff_ids":[`+strings.Repeat(digest+",", n-1)+digest+`]}}`), make([]blob, n))
+			return err
+		},
+		8 << 20: func(n int) error {
+			_, err := readDocument(text("{}"+strings.Repeat(" ", n-2)), "config", new(v1.ConfigFile))
+			return err
+		},
+		3: func(n int) error {
+			s := newStore(t)
+			s.limits.entries = 3
+			_, err := load(t, s, imagetest.Image(t, v1.Config{}, imagetest.Tar(t, layer{dir("a"), dir("b"), dir("c"), dir("d")}[:n]...)))
+			return err
+		},
+		1000: func(n int) error {
+			_, err := newBudget(t.Context(), 1000).Write(make([]byte, n))
+			return err
+		},
+	} {
+		require.NoError(t, try(limit), limit)
+		requireFault(t, try(limit+1), http.StatusRequestEntityTooLarge, "limit")
+	}
+	if !testing.Short() {
+		entry := imagetest.Tar(t, file("a", ""))[:512]
+		for n, want := range map[int]string{100_000: "plain filesystem", 100_001: "over 100000 files"} {
+			_, err := findInTar(io.NewSectionReader(bytes.NewReader(bytes.Repeat(entry, n)), 0, int64(n)*512))
+			requireFault(t, err, http.StatusBadRequest, want)
+		}
+	}
+}
+
 func TestLoadFileSkipsTheLayersOfAStoredImage(t *testing.T) {
 	write := func(data []byte) string {
 		name := filepath.Join(t.TempDir(), "image")

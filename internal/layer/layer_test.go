@@ -168,3 +168,16 @@ func TestDeepAndWideTrees(t *testing.T) {
 	require.True(t, fault.Is(err, apiv1.ErrTooLarge), "%v", err)
 	require.ErrorContains(t, err, "nested too deeply")
 }
+
+func TestLimitOfAttributes(t *testing.T) {
+	w := newWorld(t, smallImage(t))
+	snapshot := w.change("", func(mount string) {
+		for name, extra := range map[string]int{"/at": 0, "/past": 1} {
+			require.NoError(t, os.WriteFile(mount+name, nil, 0o644))
+			for i := range 16 {
+				require.NoError(t, unix.Setxattr(mount+name, fmt.Sprintf("user.%x", i), make([]byte, 8<<10-len("user.0")+extra*(i/15)), 0))
+			}
+		}
+	})
+	require.ErrorContains(t, w.view(snapshot).CheckLimits(t.Context()), "past")
+}
