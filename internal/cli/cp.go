@@ -117,7 +117,7 @@ type copier struct {
 
 // stat describes a path in the sandbox, following symlinks.
 func (c copier) stat(name string) (*apiv1.File, error) {
-	for range maxSymlinks {
+	for range maxSymlinks + 1 {
 		file, err := c.api.Stat(c.ctx, c.sandboxID, name)
 		if err != nil || file.Type != apiv1.TypeSymlink {
 			return file, err

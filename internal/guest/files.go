@@ -246,7 +246,7 @@ func diskPath(file *os.File) (path string) {
 
 // followSymlinks returns where a write to path lands, and what is there, if anything.
 func followSymlinks(path string) (string, fs.FileInfo, error) {
-	for range maxSymlinks {
+	for range maxSymlinks + 1 {
 		info, err := os.Lstat(path)
 		if errors.Is(err, fs.ErrNotExist) {
 			return path, nil, nil

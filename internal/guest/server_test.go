@@ -117,3 +117,12 @@ func TestLimitsOfCommandsAndWatches(t *testing.T) {
 	}
 	require.Len(t, w.events, 4096)
 }
+
+func TestLimitOfSymlinks(t *testing.T) {
+	dir := t.TempDir()
+	for i := 1; i <= 41; i++ {
+		require.NoError(t, os.Symlink(fmt.Sprint(i-1), fmt.Sprint(dir, "/", i)))
+		_, _, err := followSymlinks(fmt.Sprint(dir, "/", i))
+		require.Equal(t, i > 40, errors.Is(err, syscall.ELOOP), "%d: %v", i, err)
+	}
+}
