@@ -35,10 +35,12 @@ func (b box) fileJSON(method, query string, in any) (file apiv1.File, err error)
 }
 
 // residentMiB returns the anonymous memory of a process.
-func residentMiB(t testing.TB, pid int) int {
+func residentMiB(t testing.TB, pid int) int { return statusMiB(t, pid, "RssAnon") }
+
+func statusMiB(t testing.TB, pid int, field string) int {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	require.NoError(t, err)
-	kib, err := strconv.Atoi(string(regexp.MustCompile(`RssAnon:\s*(\d+)`).FindSubmatch(status)[1]))
+	kib, err := strconv.Atoi(string(regexp.MustCompile(field + `:\s*(\d+)`).FindSubmatch(status)[1]))
 	require.NoError(t, err)
 	return kib >> 10
 }
