@@ -12,25 +12,32 @@ import (
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/internal/control"
 	"github.com/amberbox/amberbox/internal/fault"
+	"github.com/amberbox/amberbox/internal/image"
 	"github.com/amberbox/amberbox/internal/store"
 )
 
 func errorOf[T any](_ T, err error) error { return err }
 
-func TestLimitsOfAnAccount(t *testing.T) {
+// newManager returns a manager with no plan's limits, its records, and the admin.
+func newManager(t *testing.T) (*control.Manager, *store.Store, control.Caller) {
 	db, err := store.Open(t.Context(), filepath.Join(t.TempDir(), "db"))
 	require.NoError(t, err)
-	defer db.Close()
+	t.Cleanup(func() { _ = db.Close() })
 	m, err := control.Open(t.Context(), control.Config{
 		Store: db, Node: newMemoryNode(), Clock: clockwork.NewFakeClock(), Log: slog.New(slog.DiscardHandler), SecretKey: make([]byte, 32),
-		Plans: map[string]apiv1.Plan{control.DefaultPlan: {}},
+		Sizes: control.BuiltinSizes(), Plans: map[string]apiv1.Plan{control.DefaultPlan: {}},
 	})
 	require.NoError(t, err)
-	defer m.Close()
+	t.Cleanup(m.Close)
 	key := control.NewKey()
 	require.NoError(t, m.SetAdminKey(key))
 	c, err := m.Authenticate(key)
 	require.NoError(t, err)
+	return m, db, c
+}
+
+func TestLimitsOfAnAccount(t *testing.T) {
+	m, db, c := newManager(t)
 	account, err := m.OwnAccount(c)
 	require.NoError(t, err)
 
@@ -63,4 +70,22 @@ func TestLimitsOfAnAccount(t *testing.T) {
 	}
 	require.NoError(t, errorOf(m.AddCredit(c, account.ID, apiv1.AddCredit{AmountMicros: 1 << 53})))
 	require.ErrorContains(t, errorOf(m.AddCredit(c, account.ID, apiv1.AddCredit{AmountMicros: 1})), "at most")
+}
+
+func TestLimitOfTokenHolders(t *testing.T) {
+	m, _, c := newManager(t)
+	require.NoError(t, m.SetBaseImage(func() (image.Image, error) { return image.Image{Digest: "sha256:base"}, nil }, true))
+	sb, _, err := m.CreateSandbox(t.Context(), c, apiv1.CreateSandbox{}, "")
+	require.NoError(t, err)
+	require.NoError(t, m.ShareToken(c, sb.ID))
+	for holders := 2; holders <= 33; holders++ {
+		key, err := m.CreateKey(c, apiv1.CreateKey{})
+		require.NoError(t, err)
+		other, err := m.Authenticate(key.Key)
+		require.NoError(t, err)
+		require.NoError(t, m.ShareToken(other, sb.ID))
+		id, _, err := m.NewTokenFinder().Find(t.Context(), func(token string) bool { return token == m.Token(c, sb.ID, control.ForGuest) })
+		require.NoError(t, err)
+		require.Equal(t, holders <= 32, id == sb.ID)
+	}
 }

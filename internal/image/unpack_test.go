@@ -3,13 +3,17 @@ package image
 import (
 	"archive/tar"
 	"bytes"
+	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/klauspost/compress/zstd"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
@@ -193,6 +197,28 @@ func TestAnyLayersStayInside(t *testing.T) {
 		err := y.unpack(t, rapid.SliceOfN(rapid.SliceOfN(entry, 1, 6), 1, 3).Draw(rt, "layers")...)
 		require.True(rt, err == nil || fault.Public(err) != nil, "not a fault: %v", err)
 	})
+}
+
+func TestLimitOfSymlinks(t *testing.T) {
+	for _, links := range []int{40, 41} {
+		entries := layer{dir("0"), file(fmt.Sprint(links, "/file"), "")}
+		for i := range links {
+			entries = slices.Insert(entries, 1, symlink(fmt.Sprint(i+1), fmt.Sprint(i)))
+		}
+		err := newYard(t).apply(t, imagetest.Tar(t, entries...))
+		require.Equal(t, links > 40, err != nil, "%v", err)
+	}
+}
+
+func TestLimitOfTheWindow(t *testing.T) {
+	for eighthsOver, want := range []error{nil, zstd.ErrWindowSizeExceeded} {
+		// An empty frame, whose window is 2^(10+17) bytes and some eighths of that.
+		r, err := decompress(bytes.NewReader(append(slices.Clone(zstdMagic), 0, byte(17<<3+eighthsOver), 1, 0, 0)))
+		require.NoError(t, err)
+		_, err = io.ReadAll(r)
+		require.ErrorIs(t, err, want)
+		require.NoError(t, r.Close())
+	}
 }
 
 func FuzzUnpack(f *testing.F) {

@@ -18,7 +18,7 @@ func TestEncodings(t *testing.T) {
 	assert.ErrorContains(t, err, "UTF-16")
 }
 
-func TestLimit(t *testing.T) {
+func TestLimitOfAText(t *testing.T) {
 	_, err := Read(strings.NewReader(strings.Repeat("x", 4<<20)))
 	require.NoError(t, err)
 	_, err = Read(strings.NewReader(strings.Repeat("x", 4<<20+1)))
