@@ -58,7 +58,10 @@ func mcpScope(m *control.Manager, v1 http.Handler, r *http.Request) (*mcp.Scope,
 	if scope.Group, err = m.GetGroup(caller, scope.Template.GroupID); err != nil {
 		return nil, err
 	}
-	scope.API, err = client.New(client.Config{APIKey: key}, client.InProcess(v1))
+	scope.API, err = client.New(client.Config{APIKey: key}, client.InProcess(http.HandlerFunc(func(w http.ResponseWriter, call *http.Request) {
+		call.Host, call.TLS = r.Host, r.TLS // A port's URL is made from these.
+		v1.ServeHTTP(w, call)
+	})))
 	return scope, err
 }
 
