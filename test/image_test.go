@@ -19,26 +19,7 @@ import (
 	"github.com/amberbox/amberbox/internal/testbed"
 )
 
-// hostFile returns a file of the host as an entry of a layer.
-func hostFile(t *testing.T, name, from string) imagetest.Entry {
-	t.Helper()
-	content, err := os.ReadFile(from)
-	require.NoError(t, err)
-	return imagetest.File(name, string(content))
-}
-
-// busyboxImage returns an image with no bash and no glibc: busybox, from the
-// package busybox-static, under a layer of the given entries.
-func busyboxImage(t *testing.T, config v1.Config, entries ...imagetest.Entry) v1.Image {
-	t.Helper()
-	busybox, err := exec.LookPath("busybox")
-	require.NoError(t, err, "install busybox-static")
-	system := []imagetest.Entry{hostFile(t, "bin/busybox", busybox), imagetest.File("removed", "")}
-	for _, applet := range []string{"sh", "cat", "id", "sleep"} {
-		system = append(system, imagetest.Symlink("bin/"+applet, "/bin/busybox"))
-	}
-	return imagetest.Image(t, config, imagetest.Tar(t, system...), imagetest.Tar(t, append(entries, imagetest.File(".wh.removed", ""))...))
-}
+var hostFile, busyboxImage = imagetest.HostFile, imagetest.Busybox
 
 // greeter returns an image whose sandboxes requireGreets knows by the greeting.
 func greeter(t *testing.T, greeting string) v1.Image {

@@ -51,23 +51,6 @@ func newLightServer(t *testing.T, flags ...string) *testbed.Server {
 	return newServer(t, append([]string{"--base-image", base, "--pool-size", "0"}, flags...)...)
 }
 
-func onHost(t *testing.T, name string, args ...string) {
-	t.Helper()
-	out, err := exec.Command(name, args...).CombinedOutput()
-	require.NoError(t, err, "%s: %s", name, out)
-}
-
-// loopMount returns the root of a new filesystem. Call it before making the server that uses it.
-func loopMount(t *testing.T, size, options string, mkfs ...string) string {
-	t.Helper()
-	dir := must(os.MkdirTemp(testbed.Scratch(), "mount-"))
-	onHost(t, "truncate", "--size", size, dir+".img")
-	onHost(t, mkfs[0], append(mkfs[1:], dir+".img")...)
-	onHost(t, "mount", "-o", "loop,"+options, dir+".img", dir)
-	t.Cleanup(func() { onHost(t, "umount", "--lazy", dir); onHost(t, "rm", dir+".img") })
-	return dir
-}
-
 func btrfsMount(t *testing.T) string {
 	t.Helper()
 	return loopMount(t, "20G", "nosuid,nodev", "mkfs.btrfs", "--quiet")

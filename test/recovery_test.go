@@ -9,17 +9,15 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"testing"
 	"time"
 
-	"github.com/prometheus/procfs"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
 	"github.com/amberbox/amberbox/apiv1"
 	"github.com/amberbox/amberbox/client"
 	"github.com/amberbox/amberbox/internal/testbed"
+	"github.com/amberbox/amberbox/internal/testbed/testhost"
 )
 
 // fragile is a server that its tests stop, kill and damage.
@@ -116,13 +114,7 @@ func (s fragile) testDeadProcess(t *testing.T, verb string) {
 	background := w.exec(apiv1.Exec{Command: "sleep 300", Background: true})
 	attached, err := s.Client.Start(t.Context(), w.ID, apiv1.Exec{Command: "sleep 300"}, client.Streams{})
 	require.NoError(t, err)
-	processes := machineProcesses(t, s.Server)[w.record(s.Server).Machine]
-	i := slices.IndexFunc(processes, func(p procfs.Proc) bool {
-		args, _ := p.CmdLine()
-		return slices.Contains(args, verb)
-	})
-	require.NotEqual(t, -1, i)
-	require.NoError(t, unix.Kill(processes[i].PID, unix.SIGKILL))
+	require.True(t, testhost.KillVerb(machineProcesses(t, s.Server)[w.record(s.Server).Machine], verb))
 
 	e, err := attached.Wait()
 	require.NoError(t, err)
@@ -192,32 +184,14 @@ func (s fragile) testHostReboot(t *testing.T) {
 	requireNoLeaks(t, s.Server)
 
 	s.Kill()
-	eventually(t, "the machines are dead", func() bool {
-		alive := machineProcesses(t, s.Server)
-		for _, processes := range alive {
-			for _, p := range processes {
-				_ = unix.Kill(p.PID, unix.SIGKILL) // it may have gone with another
-			}
-		}
-		return len(alive) == 0
-	})
-	for machine := range mountedDisks(t, s.Server) {
-		require.NoError(t, unix.Unmount(filepath.Join(s.DataDir, "machines", machine, "root"), 0))
-	}
-	require.NoError(t, unix.Unmount(filepath.Join(s.DataDir, "pool"), 0))
-	marks, err := filepath.Glob(filepath.Join(s.DataDir, "*", "*", "boot_id"))
-	require.NoError(t, err)
-	require.NotEmpty(t, marks)
-	for _, mark := range marks {
-		require.NoError(t, os.WriteFile(mark, []byte("an earlier boot"), 0o600))
-	}
-
+	testhost.Halt(t, s.Server)
+	testhost.Reboot(t, s.Server)
 	require.NoError(t, s.Start())
 	require.Contains(t, *running.awaitStatus(apiv1.Suspended).StatusReason, "the host restarted")
 	running.workAfterLoss()
 	suspended.work()
 	snapshot.checkRestore()
-	_, err = s.DeleteSnapshot(t.Context(), snapshot.ID)
+	_, err := s.DeleteSnapshot(t.Context(), snapshot.ID)
 	require.NoError(t, err)
 }
 
