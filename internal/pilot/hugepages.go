@@ -83,8 +83,8 @@ func openEmptyMemory(sentry int) (*os.File, error) {
 }
 
 // backWithHugePages changes no byte of memory, so the sentry may use it meanwhile.
-// It calls ahead once it has its head start, and stops if huge pages are dear.
-func backWithHugePages(memory *os.File, stretches []stretch, ahead func()) error {
+// It calls begin once it has its head start, or huge pages prove too dear to wait for.
+func backWithHugePages(memory *os.File, stretches []stretch, begin func()) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	window, err := unix.Mmap(-1, 0, maxStretch+hugePage, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
@@ -95,9 +95,6 @@ func backWithHugePages(memory *os.File, stretches []stretch, ahead func()) error
 	aligned := window[-uintptr(unsafe.Pointer(&window[0]))%hugePage:]
 	fd := int(memory.Fd())
 	for i, s := range stretches {
-		if i == headStart {
-			ahead()
-		}
 		began := threadTime()
 		if data, err := unix.Seek(fd, int64(s.start), unix.SEEK_DATA); err == nil && uint64(data) < s.end {
 			continue // the sentry was there first
@@ -115,8 +112,8 @@ func backWithHugePages(memory *os.File, stretches []stretch, ahead func()) error
 		if err := unix.Madvise(view, unix.MADV_COLLAPSE); err != nil && !errors.Is(err, unix.EAGAIN) { // some page was in use
 			return err
 		}
-		if threadTime()-began > dearStretch {
-			break
+		if i+1 >= headStart || threadTime()-began > dearStretch {
+			begin()
 		}
 	}
 	return nil
