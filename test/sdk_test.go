@@ -22,6 +22,7 @@ import (
 var leftOutOfSDKs = []string{
 	"listAccounts", "createAccount", "getAccount", "updateAccount", "addCredit",
 	"updateAccountGroup", "listAccountKeys", "createAccountKey", "deleteAccountKey",
+	"listNodes", "drainNode", "undrainNode", "deleteNode",
 }
 
 func inCheckout(path string) string { return filepath.Join(testbed.Root(), path) }
