@@ -55,10 +55,8 @@ type simulation struct {
 
 // placeCreates measures how long 1,000 creates take, from placement to the record that says "running".
 func placeCreates(outer *rig) samples {
-	ctx, cancel := context.WithCancel(outer.ctx)
-	s := &simulation{rig: &rig{ctx: ctx, quick: outer.quick}, nodes: map[string]*control.Manager{}}
+	s := &simulation{rig: &rig{ctx: outer.ctx, quick: outer.quick}, nodes: map[string]*control.Manager{}}
 	defer s.close()
-	defer cancel()
 	pg := must(services.StartPostgres(services.Options{}))
 	s.atExit(func() { check(pg.Close()) })
 	s.url = pg.URL
@@ -101,6 +99,13 @@ func (s *simulation) connect(conns int, session string) *store.Store {
 	return db
 }
 
+// untilClose returns a context that ends before the connections that have been made so far.
+func (s *simulation) untilClose() context.Context {
+	ctx, cancel := context.WithCancel(s.ctx)
+	s.atExit(cancel)
+	return ctx
+}
+
 var simulationLog = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 
 func (s *simulation) open(db *store.Store, host control.Node, c control.Cluster) *control.Manager {
@@ -114,7 +119,7 @@ func (s *simulation) open(db *store.Store, host control.Node, c control.Cluster)
 func (s *simulation) startReplica() {
 	db, adminKey := s.connect(8, ""), control.NewKey()
 	s.directory = cluster.NewDirectory(db, "")
-	go s.directory.Watch(s.ctx)
+	go s.directory.Watch(s.untilClose())
 	s.replica = s.open(db, nil, control.Cluster{CollectEvery: time.Hour})
 	s.atExit(s.replica.Close)
 	check(s.replica.SetAdminKey(adminKey))
@@ -131,17 +136,19 @@ func (s *simulation) startReplica() {
 func (s *simulation) startNodes(n int) {
 	const pools = 8
 	leases, dbs := s.connect(4, ""), make([]*store.Store, pools)
+	keeping := s.untilClose()
 	for i := range n {
 		self := store.Node{Row: store.Row{ID: ids.New(fmt.Sprint("node", i))}, Session: rand.Text(), LeaseMicros: (30 * time.Second).Microseconds()}
 		lease := must(cluster.Join(leases, self, simulationLog, func() { simulationLog.Error("a simulated node has lost its lease") }))
-		go lease.Keep(s.ctx)
+		go lease.Keep(keeping)
 		if i < pools { // whose writes are all fenced by this node's session
 			dbs[i] = s.connect(2, self.Session)
 		}
 		s.nodes[self.ID] = s.open(dbs[i%pools], hollow{}, control.Cluster{Self: self.ID, Shipper: hollow{}})
-		s.atExit(s.nodes[self.ID].Close)
 		lease.Serve(s.nodes[self.ID])
 	}
+	managers := slices.Collect(maps.Values(s.nodes))
+	s.atExit(func() { inParallel(pools, n, func(i int) { managers[i].Close() }) })
 }
 
 // seed has each account create one sandbox, and copies those records across the nodes until there are n.
