@@ -65,9 +65,9 @@ func (f fleet) startLoad(t *testing.T) *load {
 		})
 	}
 	for i := range loadLimit + 1 {
-		repeat(time.Second/time.Duration(scaled(5)), func(round int) { l.round(ctx, fmt.Sprint("load-", i, "-", round), (i+round)%2 == 0) })
+		repeat(2*time.Second/time.Duration(scaled(5)), func(round int) { l.round(ctx, fmt.Sprint("load-", i, "-", round), (i+round)%2 == 0) })
 	}
-	repeat(50*time.Millisecond, func(int) {
+	repeat(100*time.Millisecond, func(int) {
 		active, _ := client.Collect(l.Sandboxes(ctx, apiv1.SandboxFilter{Status: []string{"provisioning", "running", "suspending", "resuming"}}))
 		assert.LessOrEqual(t, len(active), loadLimit)
 	})

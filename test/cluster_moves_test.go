@@ -5,9 +5,14 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/minio/minio-go/v7"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -147,8 +152,22 @@ func (f fleet) testObjects(t *testing.T) {
 	awaitCollected(firstObjects)
 }
 
+// workerImage returns an archive with no more than a worker needs, which is quick to upload.
+func workerImage(t *testing.T) string {
+	entries := []imagetest.Entry{hostFile(t, "bin/bash", "/bin/bash"), imagetest.Symlink("bin/mkfifo", "/bin/busybox")}
+	for _, word := range strings.Fields(string(must(exec.Command("ldd", "/bin/bash").Output()))) {
+		if strings.HasPrefix(word, "/") {
+			entries = append(entries, hostFile(t, word[1:], word))
+		}
+	}
+	file := filepath.Join(t.TempDir(), "base.tar")
+	require.NoError(t, os.WriteFile(file, imagetest.DockerArchive(t, busyboxImage(t, v1.Config{Env: []string{"PATH=/bin"}}, entries...)), 0o600))
+	return file
+}
+
 func (f fleet) testMove(t *testing.T) {
-	host := f.newHost(t)
+	base := "--base-image=" + workerImage(t)
+	host := f.newHost(base)
 	t.Cleanup(func() { assert.NoError(t, host.Close()) })
 	require.NoError(t, host.Start())
 	c := newCustomer(t, host, "prepaid")
@@ -168,7 +187,7 @@ func (f fleet) testMove(t *testing.T) {
 	assert.Error(t, old.Move(), "the database is no longer empty")
 
 	// What was at rest is in the object store, so another node runs it without the old host.
-	fresh := f.addNode(t, moved, "fresh", f.newHost(t))
+	fresh := f.addNode(t, moved, "fresh", f.newHost(base))
 	require.NoError(t, moved.Replicas[0].Start())
 	require.NoError(t, fresh.Start())
 	api := must(client.New(client.Config{URL: replica.URL(), APIKey: c.key}))
@@ -176,9 +195,19 @@ func (f fleet) testMove(t *testing.T) {
 	snapshot.checkRestore()
 	requireGreets(t, api, "own", "moved")
 
+	old.Flags = append(old.Flags, "--drain-on-stop")
 	require.NoError(t, old.Start())
 	sleeper.work()
 	running.work()
 	assert.Equal(t, []any{"old", expiry, "kept\n"}, []any{running.node(), running.get().ExpiresAt, running.sh("echo $SEALED")})
 	assert.InDelta(t, 1_000_000_000, must(api.Account(t.Context())).BalanceMicros, 10_000_000)
+
+	old.Stop()
+	assert.Equal(t, []any{apiv1.Running, "fresh", expiry}, []any{running.get().Status, running.node(), running.get().ExpiresAt})
+	running.work()
+	if !testing.Short() {
+		operator := cliAdmin(t, replica)
+		eventually(t, "the old host is lost, and can be removed", func() bool { return operator.run("node", "rm", "old").code == 0 })
+		assert.Len(t, must(client.Collect(replica.Admin().Nodes(t.Context()))), 1)
+	}
 }

@@ -73,10 +73,11 @@ func newFleet(t *testing.T) fleet {
 	for range 2 {
 		f.addReplica(c)
 	}
-	f.addNode(t, c, "a", f.newHost(t))
+	first := f.addNode(t, c, "a", f.newHost())
 	require.NoError(t, c.Start())
-	f.addNode(t, c, "b", f.newHost(t))
-	f.addNode(t, c, "c", f.newHost(t))
+	for _, name := range []string{"b", "c"} {
+		require.NoError(t, f.addNode(t, c, name, f.newHost()).LinkImages(first.Server))
+	}
 	require.NoError(t, c.Start())
 	return f
 }
@@ -93,13 +94,10 @@ func (f fleet) addReplica(c *testcluster.Cluster) *testbed.Server {
 	return plain(must(c.AddReplica("--log-level", "debug", "--plans", clusterPlans, "--collect-every", "1s")).Server)
 }
 
-func (f fleet) newHost(t *testing.T) *testbed.Server {
+func (f fleet) newHost(flags ...string) *testbed.Server {
 	s := must(testbed.NewServer("--log-level", "debug", "--plans", clusterPlans, "--pool-size", "0",
 		"--egress-resolver", f.world.Resolver.String(), "--egress-allow-cidr", f.world.Range.String()))
-	s.Env = []string{"SSL_CERT_FILE=" + f.roots}
-	if len(f.cluster.Nodes) > 0 {
-		require.NoError(t, s.LinkImages(f.cluster.Nodes[0].Server))
-	}
+	s.Flags, s.Env = append(s.Flags, flags...), []string{"SSL_CERT_FILE=" + f.roots}
 	return plain(s)
 }
 
