@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// listLife is how long the list of nodes is used before it is read again.
-	listLife = time.Second
+	// ListLife is how long the list of nodes is used before it is read again.
+	ListLife = time.Second
 	// choices is how many nodes a placement compares. Replicas that each took the
 	// best of all would pile onto it until its next report.
 	choices = 8
@@ -101,10 +101,10 @@ func (d *Directory) replace(nodes []store.Node, at time.Time) {
 
 // Watch keeps the list fresh until ctx ends, so that nobody waits for it.
 func (d *Directory) Watch(ctx context.Context) {
-	ticker := time.NewTicker(listLife / 2)
+	ticker := time.NewTicker(ListLife / 2)
 	defer ticker.Stop()
 	for {
-		_ = d.refresh(time.Now().Add(-listLife / 4)) // whoever needs it next gets the error
+		_ = d.refresh(time.Now().Add(-ListLife / 4)) // whoever needs it next gets the error
 		select {
 		case <-ctx.Done():
 			return
@@ -117,13 +117,13 @@ func (d *Directory) Watch(ctx context.Context) {
 func (d *Directory) Fresh() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return time.Since(d.readAt) < 5*listLife
+	return time.Since(d.readAt) < 5*ListLife
 }
 
 // consult calls look on a recent list and, unless that is content, on a new one.
 func (d *Directory) consult(look func() (content bool)) error {
 	now := time.Now()
-	for _, since := range []time.Time{now.Add(-listLife), now} {
+	for _, since := range []time.Time{now.Add(-ListLife), now} {
 		if err := d.refresh(since); err != nil {
 			return err
 		}

@@ -78,10 +78,13 @@ func RunNode(ctx context.Context, c Config, opts Options) error {
 		if err := p.join(ctx, nil); err != nil {
 			return err
 		}
-		p.front.healthy = p.member.lease.Held
+		p.front.healthy = p.member.lease.Serving
 		p.front.doing.Store("opening its data")
 		joined.Store(true)
+		// A request that is sent to the last session is cut once its sender sees this one, so none may be taken.
+		known := time.After(cluster.ListLife)
 		if m, err = p.open(ctx); err == nil {
+			<-known
 			p.member.lease.Serve(m)
 		}
 		return err
