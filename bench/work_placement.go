@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -136,11 +137,13 @@ func (s *simulation) startReplica() {
 func (s *simulation) startNodes(n int) {
 	const pools = 8
 	leases, dbs := s.connect(4, ""), make([]*store.Store, pools)
+	var keepers sync.WaitGroup
+	s.atExit(keepers.Wait)
 	keeping := s.untilClose()
 	for i := range n {
 		self := store.Node{Row: store.Row{ID: ids.New(fmt.Sprint("node", i))}, Session: rand.Text(), LeaseMicros: (30 * time.Second).Microseconds()}
 		lease := must(cluster.Join(leases, self, simulationLog, func() { simulationLog.Error("a simulated node has lost its lease") }))
-		go lease.Keep(keeping)
+		keepers.Go(func() { lease.Keep(keeping) })
 		if i < pools { // whose writes are all fenced by this node's session
 			dbs[i] = s.connect(2, self.Session)
 		}
