@@ -114,7 +114,7 @@ func TestLimitsOfRequests(t *testing.T) {
 		{secret + `"name":"s","value":"v","username":"@"}`, letters, 256, 201, 400},
 		{`POST /v1/mcp @`, padded(`{"jsonrpc":"2.0","id":1,"method":"ping"}`), 4 << 20, 200, 413},
 
-		{`POST /process.Process/List @`, padded(`{}`), 32 << 20, 200, 429},
+		{`POST /filesystem.Filesystem/ListDir @`, padded(`{"path":"/"}`), 32 << 20, 200, 429},
 		{`GET /v2/sandboxes?limit=@`, number, 1000, 200, 400},
 		{`POST NONE/fork @`, padded(`{}`), 2 << 20, 404, 400},
 		{`POST NONE/fork {"count":@}`, number, 100, 404, 400},
@@ -127,7 +127,7 @@ func TestLimitsOfRequests(t *testing.T) {
 	} {
 		for i, want := range []int{c.at, c.past} {
 			header := http.Header{"Accept": {"application/json, */*"}}
-			if strings.Contains(c.request, " /process.") {
+			if strings.Contains(c.request, " /filesystem.") {
 				header = http.Header{"E2b-Sandbox-Id": {b.ID[len("sbx_"):]}, "X-Access-Token": token[1:]}
 			}
 			status, reply := send(strings.Replace(c.request, "@", c.fill(c.limit+i), 1), header)
