@@ -95,8 +95,8 @@ func (f fleet) testDoors(t *testing.T) {
 	if testing.Short() {
 		return
 	}
-	t.Run("E2B's SDK", func(t *testing.T) { f.testE2B(t, "e2b") })
-	t.Run("MCP's SDK", func(t *testing.T) { nodeTests(t, "test/mcp/tools.test.ts", mcpEnv(cliTenantOf(t, f.Server))...) })
+	t.Run("e2b-sdk", func(t *testing.T) { f.testE2B(t, "e2b") })
+	t.Run("mcp-sdk", func(t *testing.T) { nodeTests(t, "test/mcp/tools.test.ts", mcpEnv(cliTenantOf(t, f.Server))...) })
 	t.Run("a browser", func(t *testing.T) { nodeTests(t, "test/console/*.test.ts", cliTenantOf(t, f.Server).env...) })
 }
 

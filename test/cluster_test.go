@@ -91,11 +91,11 @@ func plain(s *testbed.Server) *testbed.Server {
 }
 
 func (f fleet) addReplica(c *testcluster.Cluster) *testbed.Server {
-	return plain(must(c.AddReplica("--log-level", "debug", "--plans", clusterPlans, "--collect-every", "1s")).Server)
+	return plain(must(c.AddReplica("--log-level", "debug", "--sizes", testSizes, "--plans", clusterPlans, "--collect-every", "1s")).Server)
 }
 
 func (f fleet) newHost(flags ...string) *testbed.Server {
-	s := must(testbed.NewServer("--log-level", "debug", "--plans", clusterPlans, "--pool-size", "0",
+	s := must(testbed.NewServer("--log-level", "debug", "--sizes", testSizes, "--plans", clusterPlans, "--pool-size", "0",
 		"--egress-resolver", f.world.Resolver.String(), "--egress-allow-cidr", f.world.Range.String()))
 	s.Flags, s.Env = append(s.Flags, flags...), []string{"SSL_CERT_FILE=" + f.roots}
 	return plain(s)

@@ -20,8 +20,10 @@ import (
 // testFlags are those of every test server. The size tiny makes caps quick to reach.
 var testFlags = []string{
 	"--pool-size", "2", "--log-level", "debug",
-	"--sizes", `tiny = {cpus = 1, memory = "256MiB", disk = "64MiB", processes = 64}`,
+	"--sizes", testSizes,
 }
+
+const testSizes = `tiny = {cpus = 1, memory = "256MiB", disk = "64MiB", processes = 64}`
 
 // atExit is what TestMain closes after the tests.
 var atExit []func() error
