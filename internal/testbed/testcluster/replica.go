@@ -56,7 +56,9 @@ func (r *Replica) Start() error {
 func (c *Cluster) Balancer() (*testbed.Server, error) {
 	var turn atomic.Uint32
 	proxy := &httputil.ReverseProxy{
-		Rewrite: func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "http", "replicas" },
+		Rewrite: func(r *httputil.ProxyRequest) {
+			r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.RawQuery = "http", "replicas", r.In.URL.RawQuery
+		},
 		Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (conn net.Conn, err error) {
 			first := int(turn.Add(1))
 			for i := range c.Replicas {
