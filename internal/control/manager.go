@@ -102,9 +102,10 @@ type Manager struct {
 	lines  lines
 	events eventBuffer
 	rates  sync.Map // *rate.Limiter by key id
-	// spending has the accounts that have begun a run here since they were last metered.
-	spending sync.Map
-	chores   sync.Map // func() by what it is for; see later
+	// prepaid has the accounts whose credit has been checked here, and whether each
+	// has begun a run since it was last metered.
+	prepaid sync.Map
+	chores  sync.Map // func() by what it is for; see later
 	// readings are diffs and exports, and buffers are requests that hold much in memory.
 	readings, buffers shares
 	// storing is held for reading while an image is in use that no record may name.

@@ -77,6 +77,7 @@ func (m *Manager) requireCredit(tx *store.Tx, t terms) error {
 	if !t.plan.Prepaid {
 		return nil
 	}
+	m.prepaid.LoadOrStore(t.account.ID, false)
 	account, _, err := m.settle(tx, t.account.ID, store.Where{})
 	if err == nil && account.BalanceMicros <= 0 {
 		return fault.New(apiv1.ErrNoCredit, "the account has no credit; ask the server's operator to add some")
@@ -135,7 +136,7 @@ func (m *Manager) meterAccount(a store.Account) (store.Time, error) {
 		return 0, nil
 	}
 	left := account.BalanceMicros / perSecond
-	if _, faster := m.spending.LoadAndDelete(a.ID); faster && left <= meterSeconds { // sooner than the other nodes expect
+	if m.prepaid.CompareAndSwap(a.ID, true, false) && left <= meterSeconds { // sooner than the other nodes expect
 		m.tellOfCredit(a.ID)
 	}
 	return m.now().Plus(min(max(left, 1), day)), nil

@@ -99,10 +99,10 @@ func (m *Manager) beginRun(sb store.Sandbox, booted bool) {
 	m.armLocked(sb, r)
 	m.mu.Unlock()
 	m.lines.notify(sb.ID)
-	if m.cluster != nil {
-		m.spending.Store(sb.AccountID, true)
+	if _, prepaid := m.prepaid.Load(sb.AccountID); prepaid { // others can wait for the next round
+		m.prepaid.Store(sb.AccountID, true)
+		m.credit.ring()
 	}
-	m.credit.ring()
 }
 
 func (m *Manager) runStartCommand(ctx context.Context, sb store.Sandbox, command string) error {
