@@ -216,6 +216,9 @@ func TestConsoleChangesAndLimits(t *testing.T) {
 	assert.Contains(t, tab.send("GET ?q=team%3Dred", "").text, b.ID)
 	assert.NotContains(t, tab.send("GET ?q=team%3Dblue", "").text, b.ID)
 	assert.Equal(t, http.StatusBadRequest, tab.send("POST new", "name="+strings.Repeat("n", 129)).status, "/v1 validates changes")
+	largest := "unread=" + strings.Repeat("x", 2<<20-len("unread="))
+	assert.Equal(t, http.StatusOK, tab.send("POST forecast", largest).status)
+	assert.Contains(t, tab.send("POST forecast", largest+"x").text, "over 2 MiB")
 
 	copied, err := api.Sandbox(t.Context(), path.Base(tab.send("POST "+page+"/fork", "").field(t, "next")))
 	require.NoError(t, err)

@@ -62,6 +62,8 @@ for (const [name, transport] of Object.entries(transports)) {
       await refuses("run_command", { sandbox }, /command/);
       await refuses("run_command", { sandbox: "..", command: "true" }, /list_sandboxes/);
       await refuses("run_command", { sandbox, command: "true", timeout_seconds: -1 }, /from 1 to/);
+      await refuses("run_command", { sandbox, command: "true", timeout_seconds: 86401 }, /from 1 to 86400/);
+      await sh(sandbox, "true", { timeout_seconds: 86400 });
       await refuses("run_command", { sandbox, command: "true", background: "x".repeat(1e5) }, /background/);
       await refuses("write_file", { sandbox, path: "big" }, /content/);
       await refuses("fork_sandbox", { sandbox, count: 101 }, /100/);
