@@ -191,7 +191,7 @@ func (m *Manager) fire(id string) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if r := m.runs[id]; r != nil {
-		if err != nil {
+		if err != nil || sb.Status != apiv1.Running { // else a deadline that has passed would fire without pause
 			r.retryAt = m.now().Plus(retrySeconds)
 			sb = store.Sandbox{Row: store.Row{ID: id}, ExpiresAt: store.Earliest(sb.ExpiresAt, r.retryAt)}
 		}
