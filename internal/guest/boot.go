@@ -9,6 +9,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
+	"syscall"
 
 	"github.com/amberbox/amberbox/internal/tree"
 	"github.com/amberbox/amberbox/internal/wire"
@@ -31,21 +33,39 @@ var caBundles = []string{
 }
 
 // prepareDisk fits any image for use as a sandbox, and returns the env that all
-// commands start from. A step that fails is only logged: a sandbox with a full
+// commands start from. A step that fails is put off or logged: a sandbox with a full
 // disk or an odd image must still boot.
 func prepareDisk() (env []string) {
-	trustEnv, trustErr := trustGateway()
 	resolver := []byte("nameserver " + wire.GatewayAddr.String() + "\n")
-	err := errors.Join(
-		makeTmp(),
-		editConfig("/etc/resolv.conf", func([]byte) []byte { return resolver }),
-		editConfig("/etc/hosts", withOwnNames),
-		trustErr,
-	)
-	if err != nil {
-		log.Printf("prepare the disk: %v", err)
+	unprepared.steps = []func() error{
+		func() (err error) { env, err = trustGateway(); return err },
+		makeTmp,
+		func() error { return editConfig("/etc/resolv.conf", func([]byte) []byte { return resolver }) },
+		func() error { return editConfig("/etc/hosts", withOwnNames) },
 	}
-	return append(trustEnv, "PATH="+defaultPath)
+	finishDisk()
+	return append(env, "PATH="+defaultPath)
+}
+
+// unprepared has the steps of prepareDisk that the disk has had no room for.
+var unprepared struct {
+	sync.Mutex
+	steps []func() error
+}
+
+// finishDisk takes those steps, so a full disk at boot leaves no lasting harm.
+func finishDisk() {
+	unprepared.Lock()
+	defer unprepared.Unlock()
+	unprepared.steps = slices.DeleteFunc(unprepared.steps, func(step func() error) bool {
+		err := step()
+		if errors.Is(err, syscall.EDQUOT) || errors.Is(err, syscall.ENOSPC) {
+			return false
+		} else if err != nil {
+			log.Printf("prepare the disk: %v", err)
+		}
+		return true
+	})
 }
 
 func makeTmp() error {

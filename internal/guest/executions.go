@@ -76,6 +76,7 @@ func (es *executions) newestFirst() []*execution {
 }
 
 func (s *server) exec(c *call) error {
+	finishDisk()
 	prog, err := resolveCommand(c.Command, c.User, s.env)
 	if err != nil {
 		return err

@@ -80,7 +80,7 @@ func (n *Node) Start(ctx context.Context, claim Claim, spec Spec, tenant Tenant)
 			return ctx.Err()
 		}
 	}
-	if spec.Disk != "" {
+	if in == nil || !in.running { // The host may have filled up since a create was let in.
 		defer n.roomToResume()()
 	}
 	if in == nil || in.guest == nil {
