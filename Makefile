@@ -21,7 +21,7 @@ UNCHECKED := modernc.org/sqlite/lib modernc.org/libc/... github.com/klauspost/..
 RACE      := -race $(UNCHECKED:%=-gcflags='%=-race=false -dwarf=false')
 TEST      := go test -vet=off -count=1 -timeout 30m -exec '$(SUDO) env AMBERBOX_TEST_SERVER=amberbox-race RAPID_SEED=1' $(TESTFLAGS)
 
-.PHONY: build server runtime run test test-tools test-services test-system test-units race-server fuzz lint lint-go lint-js bench clean host-packages test-packages
+.PHONY: build server runtime run test test-tools test-services test-system test-units race-server fuzz soak lint lint-go lint-js bench clean host-packages test-packages
 .DEFAULT_GOAL := build
 
 include $(wildcard sdk/*.mk internal/console/*.mk packaging/*.mk)
@@ -72,12 +72,12 @@ test: server
 	$(MAKE) -j4 test-tools
 	$(MAKE) -j2 --keep-going test-system test-units
 
-# These drive a server that has the race detector.
+# These drive a server that has the race detector, except for the soak.
 test-system:
-	$(TEST) -parallel 3 ./test
+	$(TEST) -parallel 3 -p 1 ./test ./test/soak
 
 test-units:
-	CGO_ENABLED=1 $(TEST) $(RACE) -p 1 $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.Dir}}{{end}}' ./... | grep -vx '$(CURDIR)/test')
+	CGO_ENABLED=1 $(TEST) $(RACE) -p 1 $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.Dir}}{{end}}' ./... | grep -vx -e '$(CURDIR)/test' -e '$(CURDIR)/test/soak')
 
 FUZZTIME ?= 10m
 
@@ -87,6 +87,9 @@ fuzz: test-packages
 		echo "$$found"; \
 		go test -vet=off -exec '$(SUDO) env' -run '^$$' -fuzz "^$${found#*:}\$$" -fuzztime $(FUZZTIME) "./$${found%:*}" || status=1; \
 	done; exit $$status
+
+soak: test-packages build $(INSTALLED_SDKS)
+	$(TEST) -v ./test/soak -clients 32 -operations 20000 -kills 200 $(SOAKFLAGS)
 
 $(LINTER):
 	GOBIN=$(CURDIR)/.cache go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
