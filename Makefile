@@ -19,7 +19,9 @@ SERVICE_PACKAGES := postgresql=18.6 seaweedfs=4.09 kubernetes-helm=4.2.0 kuberne
 # uses sync.Map may be among these: the linker could pick its copy, and every sync.Map would seem to race.
 UNCHECKED := modernc.org/sqlite/lib modernc.org/libc/... github.com/klauspost/...
 RACE      := -race $(UNCHECKED:%=-gcflags='%=-race=false -dwarf=false')
-TEST      := go test -vet=off -count=1 -timeout 30m -exec '$(SUDO) env AMBERBOX_TEST_SERVER=amberbox-race RAPID_SEED=1' $(TESTFLAGS)
+# With -short, only the unit tests have it.
+RACE_SERVER := $(if $(filter -short,$(TESTFLAGS)),,race-server)
+TEST      := go test -vet=off -count=1 -timeout 30m -exec '$(SUDO) env AMBERBOX_TEST_SERVER=$(if $(RACE_SERVER),amberbox-race) RAPID_SEED=1' $(TESTFLAGS)
 
 .PHONY: build server runtime run test test-tools test-services test-system test-units race-server fuzz soak lint lint-go lint-js bench clean host-packages test-packages
 .DEFAULT_GOAL := build
@@ -65,14 +67,13 @@ race-server: test-packages
 test-services:
 	@scripts/install-services $(SERVICES) $(SERVICE_PACKAGES)
 
-test-tools: test-packages test-services build race-server $(BASE_IMAGE) $(NODE_TOOLS)
+test-tools: test-packages test-services build $(RACE_SERVER) $(BASE_IMAGE) $(NODE_TOOLS)
 
 # The server comes first, since the other builds share its packages.
 test: server
 	$(MAKE) -j4 test-tools
 	$(MAKE) -j2 --keep-going test-system test-units
 
-# These drive a server that has the race detector, except for the soak.
 test-system:
 	$(TEST) -parallel 3 -p 1 ./test ./test/soak
 

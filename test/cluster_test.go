@@ -82,23 +82,15 @@ func newFleet(t *testing.T) fleet {
 	return f
 }
 
-// plain takes the race detector from a server in -short.
-func plain(s *testbed.Server) *testbed.Server {
-	if testing.Short() {
-		s.Program = testbed.Binary()
-	}
-	return s
-}
-
 func (f fleet) addReplica(c *testcluster.Cluster) *testbed.Server {
-	return plain(must(c.AddReplica("--log-level", "debug", "--sizes", testSizes, "--plans", clusterPlans, "--collect-every", "1s")).Server)
+	return must(c.AddReplica("--log-level", "debug", "--sizes", testSizes, "--plans", clusterPlans, "--collect-every", "1s")).Server
 }
 
 func (f fleet) newHost(flags ...string) *testbed.Server {
 	s := must(testbed.NewServer("--log-level", "debug", "--sizes", testSizes, "--plans", clusterPlans, "--pool-size", "0",
 		"--egress-resolver", f.world.Resolver.String(), "--egress-allow-cidr", f.world.Range.String()))
 	s.Flags, s.Env = append(s.Flags, flags...), []string{"SSL_CERT_FILE=" + f.roots}
-	return plain(s)
+	return s
 }
 
 func (f fleet) addNode(t *testing.T, c *testcluster.Cluster, name string, host *testbed.Server) *testcluster.Node {

@@ -62,9 +62,6 @@ func newServer(t testing.TB, flags ...string) *testbed.Server {
 	t.Helper()
 	s, err := testbed.NewServer(append(testFlags[:len(testFlags):len(testFlags)], flags...)...)
 	require.NoError(t, err)
-	if testing.Short() { // Only the shared server then has the race detector.
-		s.Program = testbed.Binary()
-	}
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log("end of the server's log:\n" + s.LogEnd())
