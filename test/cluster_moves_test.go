@@ -35,11 +35,8 @@ func (f fleet) testPlacement(t *testing.T) {
 		b.remove()
 	}
 
-	counts := map[string]int{}
-	for range 6 {
-		counts[*create(t, c.Client, apiv1.CreateSandbox{}).Node]++
-	}
-	assert.Len(t, counts, 3, "an empty node is preferred: %v", counts)
+	spread := f.onEachNode(t, func() box { return create(t, c.Client, apiv1.CreateSandbox{}) })
+	assert.Len(t, spread, 3, "as nodes fill, each gets its turn")
 
 	operator := cliAdmin(t, f.Server)
 	assert.Regexp(t, `(?s)ready.*ready.*ready`, operator.ok("node", "ls"))

@@ -32,8 +32,9 @@ type Server struct {
 	Flags   []string
 	Env     []string
 
-	cmd    *exec.Cmd
-	exited <-chan struct{}
+	hasSpares bool
+	cmd       *exec.Cmd
+	exited    <-chan struct{}
 }
 
 // NewServer prepares a server with the base image of "make test" and further flags.
@@ -93,6 +94,9 @@ func (s *Server) Await(exited <-chan struct{}) (err error) {
 		return err
 	}
 	if err := s.AwaitHealth(probe, exited); err != nil {
+		return err
+	}
+	if err := s.awaitSparesGone(); err != nil {
 		return err
 	}
 	key, err := os.ReadFile(filepath.Join(s.DataDir, "admin.key"))
@@ -191,6 +195,17 @@ func (s *Server) makeDataDir() error {
 func (s *Server) takeImages() {
 	spares, _ := filepath.Glob(spareImages("*"))
 	if len(spares) > 0 && s.makeDataDir() == nil {
-		_ = os.Rename(spares[0], filepath.Join(s.DataDir, "images")) // else the server unpacks its own
+		s.hasSpares = os.Rename(spares[0], filepath.Join(s.DataDir, "images")) == nil // else the server unpacks its own
 	}
+}
+
+// awaitSparesGone waits until only base is left, so that a test sees no image vanish.
+func (s *Server) awaitSparesGone() error {
+	for deadline := time.Now().Add(time.Minute); s.hasSpares; time.Sleep(10 * time.Millisecond) {
+		images, _ := filepath.Glob(filepath.Join(s.DataDir, "images", "*", "*"))
+		if s.hasSpares = len(images) > 1; s.hasSpares && time.Now().After(deadline) {
+			return fmt.Errorf("the server keeps images that nothing names: %v", images)
+		}
+	}
+	return nil
 }
