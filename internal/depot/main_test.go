@@ -33,11 +33,7 @@ func TestMain(m *testing.M) {
 	if s3, err = services.StartS3(services.Options{}); err != nil {
 		panic(err)
 	}
-	for _, variable := range s3.Env {
-		name, value, _ := strings.Cut(variable, "=")
-		err = errors.Join(err, os.Setenv(name, value))
-	}
-	if err := errors.Join(err, flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "40"), flag.Set("rapid.nofailfile", "true")); err != nil {
+	if err := errors.Join(s3.Setenv(), flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "40"), flag.Set("rapid.nofailfile", "true")); err != nil {
 		panic(err)
 	}
 	code := m.Run()

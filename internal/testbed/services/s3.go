@@ -6,6 +6,8 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"os"
+	"strings"
 )
 
 const bucket = "amberbox"
@@ -60,6 +62,15 @@ func StartS3(o Options) (*S3, error) {
 		return nil, err
 	}
 	return &S3{s, master}, s.Start()
+}
+
+// Setenv gives this process the store's credentials.
+func (s *S3) Setenv() (err error) {
+	for _, variable := range s.Env {
+		name, value, _ := strings.Cut(variable, "=")
+		err = errors.Join(err, os.Setenv(name, value))
+	}
+	return err
 }
 
 // Close stops the store and removes its data.
