@@ -51,6 +51,17 @@ func (c *Client) Run(ctx context.Context, id string, req apiv1.Exec) (apiv1.Exec
 	return c.collect(ctx, request, req.Encoding)
 }
 
+// Rehearse makes a new guest's first command as quick as its later ones. It runs
+// nothing from the sandbox's disk.
+func (c *Client) Rehearse(ctx context.Context) error {
+	request, err := c.execRequest(NewExecutionID(), apiv1.Exec{Command: ":"})
+	if err == nil {
+		request.Op, request.Watch = wire.OpRehearse, wire.WatchEnd
+		_, err = c.collect(ctx, request, "")
+	}
+	return err
+}
+
 // Execution returns an execution and the output that it has kept.
 func (c *Client) Execution(ctx context.Context, id string, from apiv1.Attach) (apiv1.Execution, error) {
 	return c.collect(ctx, attachRequest(id, from), from.Encoding)

@@ -20,6 +20,8 @@ type program struct {
 	dir  string
 	// terminal is set if its stdin is to be its controlling terminal.
 	terminal bool
+	// halted is set if it is to be loaded, and killed before its first instruction.
+	halted bool
 }
 
 func resolveCommand(cmd *wire.Command, userSpec string, baseEnv []string) (*program, error) {

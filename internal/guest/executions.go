@@ -77,17 +77,36 @@ func (es *executions) newestFirst() []*execution {
 
 func (s *server) exec(c *call) error {
 	finishDisk()
-	prog, err := resolveCommand(c.Command, c.User, s.env)
+	e, prog, err := s.newExecution(c)
 	if err != nil {
 		return err
-	}
-	e := &execution{
-		id: c.Execution, command: wire.Describe(c.Command.Script, c.Command.Argv), created: time.Now(),
-		output: newOutput(), done: make(chan struct{}), terminal: prog.terminal, origin: originOf(prog, c.Command),
 	}
 	return e.watch(c, func() error {
 		return s.executions.run(e, func() error { return e.start(s.procs, prog, c.Command) })
 	})
+}
+
+// rehearse takes a command's whole way but for running it, and keeps no record.
+// What is slow only the first time is then done: an address space, the guest's
+// own pages, and the lookups of the user and the program.
+func (s *server) rehearse(c *call) error {
+	e, prog, err := s.newExecution(c)
+	if err != nil {
+		return err
+	}
+	prog.halted = true
+	return e.watch(c, func() error { return e.start(s.procs, prog, c.Command) })
+}
+
+func (s *server) newExecution(c *call) (*execution, *program, error) {
+	prog, err := resolveCommand(c.Command, c.User, s.env)
+	if err != nil {
+		return nil, nil, err
+	}
+	return &execution{
+		id: c.Execution, command: wire.Describe(c.Command.Script, c.Command.Argv), created: time.Now(),
+		output: newOutput(), done: make(chan struct{}), terminal: prog.terminal, origin: originOf(prog, c.Command),
+	}, prog, nil
 }
 
 func (s *server) listExecutions(c *call) error {

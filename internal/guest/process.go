@@ -89,8 +89,14 @@ func (p *process) start(prog *program, stdio []uintptr) error {
 	defer unix.Close(cgroup)
 	p.pid, err = syscall.ForkExec(prog.path, prog.argv, &syscall.ProcAttr{
 		Dir: prog.dir, Env: prog.env, Files: stdio,
-		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: prog.terminal, Credential: prog.user.credential(), UseCgroupFD: true, CgroupFD: cgroup},
+		Sys: &syscall.SysProcAttr{
+			Setsid: true, Setctty: prog.terminal, Credential: prog.user.credential(), UseCgroupFD: true, CgroupFD: cgroup,
+			Ptrace: prog.halted, // A traced process stops in its exec.
+		},
 	})
+	if err == nil && prog.halted {
+		return p.signal(syscall.SIGKILL)
+	}
 	return err
 }
 
@@ -118,7 +124,7 @@ func (ps *processes) reap() {
 	for {
 		var status syscall.WaitStatus
 		switch pid, err := syscall.Wait4(-1, &status, 0, nil); {
-		case err == nil:
+		case err == nil && !status.Stopped(): // A process that has asked to be traced reports its stops too.
 			ps.reaped(pid, status)
 		case errors.Is(err, syscall.ECHILD):
 			<-ps.spawned

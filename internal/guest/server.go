@@ -142,6 +142,8 @@ func (s *server) handle(c *call) error {
 		return killLargest(c)
 	case wire.OpExec:
 		return s.exec(c)
+	case wire.OpRehearse:
+		return s.rehearse(c)
 	case wire.OpExecutions:
 		return s.listExecutions(c)
 	case wire.OpProcesses:

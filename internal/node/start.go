@@ -116,7 +116,13 @@ func (n *Node) makeReady(ctx context.Context, claim Claim, spec Spec) (*instance
 	if spec.Checkpoint != "" {
 		return in, in.Hold(ctx)
 	}
-	return in, n.run(ctx, in, spec)
+	if err := n.run(ctx, in, spec); err != nil {
+		return in, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, guestTimeout)
+	defer cancel()
+	_ = in.guest.Rehearse(ctx) // what is wrong with the image, the first command will say
+	return in, nil
 }
 
 // Adopt takes over a machine that an earlier server started. Failing costs its

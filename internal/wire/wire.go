@@ -47,6 +47,7 @@ const (
 	OpKillLargest Op = "kill_largest" // replies a string
 
 	OpExec       Op = "exec"       // replies as its Watch says
+	OpRehearse   Op = "rehearse"   // loads an OpExec's program and runs none of it; replies as WatchEnd says
 	OpAttach     Op = "attach"     // replies as its Watch says
 	OpExecutions Op = "executions" // replies a series of apiv1.Execution, newest first
 	OpStdin      Op = "stdin"      // takes a body; replies End
