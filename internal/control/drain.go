@@ -72,9 +72,9 @@ func (m *Manager) moveAway(id string) error {
 		return m.teardown(id)
 	case sb.Status != apiv1.Running:
 	case m.leaving.Load():
-		sb, err = m.suspend(sb, movingReason, forced)
+		sb, err = m.suspend(sb, moving(forced))
 	default:
-		sb, err = m.suspend(sb, movingReason, automatic)
+		sb, err = m.suspend(sb, moving(automatic))
 	}
 	if err == nil {
 		sb, err = m.storeSuspended(sb)

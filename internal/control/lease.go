@@ -98,7 +98,7 @@ func (m *Manager) PauseSandbox(c Caller, id string, processes bool) error {
 		if sb.Status != apiv1.Running {
 			return sb, wrongState(sb)
 		} else if processes {
-			return m.suspend(sb, "", requested)
+			return m.suspend(sb, suspension{urgency: requested})
 		}
 		usage, err := m.measure(sb)
 		if err := cmp.Or(err, admitBytes(m.db, sb.AccountID, m.Plan(c), sb.BaseBytes+usage.DiskBytes)); err != nil {

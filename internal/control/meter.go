@@ -149,7 +149,7 @@ func (m *Manager) cutOff(id string) error {
 	case err != nil || sb.Status != apiv1.Running:
 	case sb.ExpiresAt.Passed(m.now()): // its own timer is about to end it
 	default:
-		_, err = m.suspend(sb, "its account ran out of credit", forced)
+		_, err = m.suspend(sb, suspension{reason: "its account ran out of credit", urgency: forced})
 	}
 	return err
 }

@@ -67,7 +67,7 @@ func (m *Manager) rebind(sb store.Sandbox) error {
 		err = m.node.Bind(sb.Machine, rules)
 	}
 	if err != nil {
-		_, stopErr := m.suspend(sb, "its network policy could not be enforced", forced)
+		_, stopErr := m.suspend(sb, suspension{reason: "its network policy could not be enforced", urgency: forced})
 		return errors.Join(m.nodeFault("enforcing the network policy", sb.ID, err), stopErr)
 	}
 	return nil

@@ -28,8 +28,8 @@ type shipment struct {
 	diskBytes int64
 }
 
-func (m *Manager) shipSandbox(sb store.Sandbox, usage node.Usage) (parcel string, _ error) {
-	h := node.Holdings{Volume: sb.Disk, Checkpoint: sb.Checkpoint}
+func (m *Manager) shipSandbox(sb store.Sandbox, checkpoint string, usage node.Usage) (parcel string, _ error) {
+	h := node.Holdings{Volume: sb.Disk, Checkpoint: checkpoint}
 	return m.ship(shipment{holder: sb.ID, Holdings: h, image: sb.ImageDigest, base: sb.Parcel, diskBytes: sb.BaseBytes + usage.DiskBytes})
 }
 
@@ -163,7 +163,7 @@ func (m *Manager) storeSuspended(sb store.Sandbox) (store.Sandbox, error) {
 		return sb, nil
 	}
 	usage, _ := m.node.Usage(node.Claim{Disk: sb.Disk})
-	parcel, err := m.shipSandbox(sb, usage)
+	parcel, err := m.shipSandbox(sb, sb.Checkpoint, usage)
 	if err != nil {
 		return sb, m.nodeFault("storing the suspended sandbox", sb.ID, err)
 	}

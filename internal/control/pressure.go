@@ -77,7 +77,7 @@ func (m *Manager) evict(id string, short node.Shortage) {
 	if short.Memory {
 		reason, u = "the host was short of memory", forced
 	}
-	if _, err := m.suspend(sb, reason, u); err != nil {
+	if _, err := m.suspend(sb, suspension{reason: reason, urgency: u}); err != nil {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		if r := m.runs[id]; r != nil {

@@ -210,13 +210,13 @@ func (m *Manager) enforceDeadlines(sb store.Sandbox) (err error) {
 	const timedOut = "it reached its runtime limit"
 	switch {
 	case sb.ExpiresAt.Passed(now) && sb.Settings.V.OnTimeout == apiv1.OnTimeoutSuspend:
-		_, err = m.suspend(sb, timedOut, forced)
+		_, err = m.suspend(sb, suspension{reason: timedOut, urgency: forced})
 	case sb.ExpiresAt.Passed(now) && sb.Settings.V.OnTimeout == apiv1.OnTimeoutShutdown:
 		_, err = m.lose(sb, timedOut)
 	case sb.ExpiresAt.Passed(now):
 		err = m.discard(sb.ID, timedOut)
 	case idle:
-		_, err = m.suspend(sb, "it was idle", automatic)
+		_, err = m.suspend(sb, suspension{reason: "it was idle", urgency: automatic})
 	}
 	return err
 }

@@ -20,8 +20,17 @@ const (
 	forced                   // loses the processes if they cannot be kept
 )
 
-// movingReason marks a suspension after which the same run goes on elsewhere.
-const movingReason = "it is moving to another node"
+// A suspension says why a sandbox is suspended.
+type suspension struct {
+	reason  string
+	urgency urgency
+	// moving is set if the same run is to go on elsewhere.
+	moving bool
+}
+
+func moving(u urgency) suspension {
+	return suspension{reason: "it is moving to another node", urgency: u, moving: true}
+}
 
 // SuspendSandbox writes a sandbox's processes to disk and frees its machine.
 func (m *Manager) SuspendSandbox(c Caller, id string) (apiv1.Sandbox, error) {
@@ -31,7 +40,7 @@ func (m *Manager) SuspendSandbox(c Caller, id string) (apiv1.Sandbox, error) {
 		} else if sb.Status == apiv1.Suspended {
 			return m.storeSuspended(sb)
 		}
-		return m.suspend(sb, "", requested)
+		return m.suspend(sb, suspension{urgency: requested})
 	})
 }
 
@@ -47,11 +56,11 @@ func (m *Manager) ResumeSandbox(c Caller, id string) (apiv1.Sandbox, error) {
 
 // suspend pauses, checkpoints, syncs, records, and only then stops. The
 // sandbox's lock must be held.
-func (m *Manager) suspend(sb store.Sandbox, reason string, u urgency) (store.Sandbox, error) {
+func (m *Manager) suspend(sb store.Sandbox, s suspension) (store.Sandbox, error) {
 	usage, _ := m.node.Usage(node.Claim{Machine: sb.Machine, Disk: sb.Disk})
-	sb, err := m.move(sb.ID, step{to: apiv1.Suspending, reason: reason, change: func(tx *store.Tx, sb *store.Sandbox) error {
+	sb, err := m.move(sb.ID, step{to: apiv1.Suspending, reason: s.reason, change: func(tx *store.Tx, sb *store.Sandbox) error {
 		sb.Checkpoint, sb.StoredBytes = ids.New("ckp"), sb.BaseBytes+usage.DiskBytes+usage.MemoryBytes
-		if u != requested {
+		if s.urgency != requested {
 			return nil
 		}
 		t, err := m.terms(tx, sb.Owner)
@@ -69,22 +78,22 @@ func (m *Manager) suspend(sb store.Sandbox, reason string, u urgency) (store.San
 	}
 	var parcel string
 	if err == nil {
-		if parcel, err = m.shipSandbox(sb, usage); u == forced { // tidy tries again
+		if parcel, err = m.shipSandbox(sb, sb.Checkpoint, usage); s.urgency == forced { // tidy tries again
 			m.logFailure("uploading a suspended sandbox", sb.ID, err)
 			err = nil
 		}
 	}
 	if err != nil {
 		err = m.nodeFault("suspending the sandbox", sb.ID, err)
-		if u == forced {
-			return m.lose(sb, reason+", and "+err.Error())
+		if s.urgency == forced {
+			return m.lose(sb, s.reason+", and "+err.Error())
 		}
 		return sb, errors.Join(err, m.abandonSuspend(sb))
 	}
 	stored := sb.BaseBytes + usage.DiskBytes
-	suspended, err := m.move(sb.ID, step{to: apiv1.Suspended, reason: reason, event: apiv1.EventSuspended, change: func(_ *store.Tx, sb *store.Sandbox) error {
+	suspended, err := m.move(sb.ID, step{to: apiv1.Suspended, reason: s.reason, event: apiv1.EventSuspended, change: func(_ *store.Tx, sb *store.Sandbox) error {
 		sb.StoredBytes = stored + checkpointBytes
-		sb.Parcel, sb.Stored, sb.Moving = cmp.Or(parcel, sb.Parcel), parcel != "", reason == movingReason
+		sb.Parcel, sb.Stored, sb.Moving = cmp.Or(parcel, sb.Parcel), parcel != "", s.moving
 		return nil
 	}})
 	if fault.Is(err, apiv1.ErrInvalidState) {
@@ -147,7 +156,7 @@ func (m *Manager) tryLose(sb store.Sandbox, cause string) (store.Sandbox, error)
 		return sb, err
 	}
 	usage, _ := m.node.Usage(node.Claim{Disk: sb.Disk})
-	parcel, err := m.shipSandbox(store.Sandbox{Row: sb.Row, Heritage: sb.Heritage, Disk: sb.Disk, Parcel: sb.Parcel, BaseBytes: sb.BaseBytes}, usage)
+	parcel, err := m.shipSandbox(sb, "", usage)
 	m.logFailure("uploading a suspended sandbox", sb.ID, err) // tidy tries again
 	lost, err := m.move(sb.ID, step{to: apiv1.Suspended, reason: lossReason(cause), event: apiv1.EventDied, change: func(_ *store.Tx, sb *store.Sandbox) error {
 		sb.Checkpoint, sb.StoredBytes = "", sb.BaseBytes+usage.DiskBytes
