@@ -70,6 +70,8 @@ type instance struct {
 	gate  *egress.Gate
 	disk  string
 	guest *agent.Client
+	// hasKernel is set for a shell that has started a new one.
+	hasKernel bool
 	// running is set once its guest runs. One that only has a guest is prepared.
 	running bool
 }

@@ -34,7 +34,7 @@ type pool struct {
 func newPool(n *Node) *pool { return &pool{node: n, wake: make(chan struct{}, 1)} }
 
 // Warm keeps PoolSize booted machines of this image and size ready from now on,
-// and half as many shells. Other kinds are pooled while they are in demand. It
+// half as many shells, and a quarter as many with a kernel. Other kinds are pooled while they are in demand. It
 // waits for the first machine, and fails if that cannot be made.
 func (n *Node) Warm(ctx context.Context, image string, size Size) error {
 	if n.PoolSize == 0 {
@@ -45,7 +45,10 @@ func (n *Node) Warm(ctx context.Context, image string, size Size) error {
 		return &shelf{shelfKey: key, want: least, least: least, most: burstFactor * n.PoolSize}
 	}
 	p.mu.Lock()
-	p.shelves.all = append(p.shelves.all, lasting(shelfKey{image: image, size: size}, n.PoolSize), lasting(shelfKey{size: size}, max(n.PoolSize/2, 1)))
+	p.shelves.all = append(p.shelves.all,
+		lasting(shelfKey{image: image, size: size}, n.PoolSize),
+		lasting(shelfKey{size: size}, max(n.PoolSize/2, 1)),
+		&shelf{shelfKey: shelfKey{size: size, hasKernel: true}, want: n.PoolSize / 4, least: n.PoolSize / 4, most: n.PoolSize / 4})
 	p.mu.Unlock()
 	if _, err := p.step(ctx); err != nil && n.Shortage().Err() == nil {
 		return err
@@ -104,6 +107,11 @@ func (p *pool) take(spec Spec) *instance {
 	p.takenAt = time.Now()
 	if hasKind {
 		if in := p.shelves.take(kindOf(spec), mostOfKind, true); in != nil {
+			return in
+		}
+	}
+	if spec.Checkpoint == "" {
+		if in := p.shelves.take(shelfKey{size: spec.Size, hasKernel: true}, 0, false); in != nil {
 			return in
 		}
 	}
@@ -191,7 +199,7 @@ func (p *pool) step(ctx context.Context) (bool, error) {
 	if next.image != "" {
 		claim.Disk = ids.New("dsk")
 	}
-	in, err := p.node.makeReady(ctx, claim, next.spec())
+	in, err := p.node.makeReady(ctx, claim, next.shelfKey)
 	if err != nil {
 		p.release(claim)
 	}

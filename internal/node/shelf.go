@@ -8,7 +8,7 @@ import (
 const (
 	// maxShelves bounds the kinds of machine that are kept ready; the kind that
 	// was asked for longest ago makes way.
-	maxShelves = 8
+	maxShelves = 9
 	// onDemand is how many are kept of an image or a snapshot that is in demand.
 	onDemand = 2
 	// burstFactor is how far a shelf of Warm may grow beyond PoolSize.
@@ -27,10 +27,12 @@ const (
 type shelfKey struct {
 	size                        Size
 	image, snapshot, checkpoint string
+	// hasKernel marks shells that have started a new kernel, and so cannot restore one.
+	hasKernel bool
 }
 
 func kindOf(spec Spec) shelfKey {
-	return shelfKey{spec.Size, spec.Image, spec.Snapshot, spec.Checkpoint}
+	return shelfKey{size: spec.Size, image: spec.Image, snapshot: spec.Snapshot, checkpoint: spec.Checkpoint}
 }
 
 func (k shelfKey) spec() Spec {

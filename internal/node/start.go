@@ -105,8 +105,12 @@ func (n *Node) Start(ctx context.Context, claim Claim, spec Spec, tenant Tenant)
 
 // makeReady takes a machine for the pool as far as it can go without a tenant:
 // a guest may boot, but a checkpoint's processes are a user's.
-func (n *Node) makeReady(ctx context.Context, claim Claim, spec Spec) (*instance, error) {
+func (n *Node) makeReady(ctx context.Context, claim Claim, kind shelfKey) (*instance, error) {
+	spec := kind.spec()
 	in, err := n.shellFor(ctx, claim.Machine, spec, nil)
+	if err == nil && kind.hasKernel {
+		in.hasKernel, err = true, in.Prepare(ctx, "")
+	}
 	if err != nil || spec.Image == "" {
 		return in, err
 	}
@@ -201,7 +205,9 @@ func (n *Node) prepare(ctx context.Context, in *instance, disk string, spec Spec
 	in.disk = disk
 	var steps errgroup.Group
 	steps.Go(func() error { return n.mount(in, spec) })
-	steps.Go(func() error { return in.Prepare(ctx, spec.Checkpoint) })
+	if !in.hasKernel {
+		steps.Go(func() error { return in.Prepare(ctx, spec.Checkpoint) })
+	}
 	steps.Go(func() error { return n.connect(in, spec.Image) })
 	return steps.Wait()
 }
