@@ -34,7 +34,8 @@ func mountLoop(file, dir string) error {
 	defer device.Close()
 	if !mounted(dir) {
 		// Discards punch holes in the file, which returns freed space to the host.
-		if err := unix.Mount(device.Name(), dir, "btrfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOATIME, "discard=async"); err != nil {
+		// A snapshot must record all that has been written since the last commit.
+		if err := unix.Mount(device.Name(), dir, "btrfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOATIME, "discard=async,commit=1"); err != nil {
 			return fmt.Errorf("mount %s: %w", file, err)
 		}
 	}

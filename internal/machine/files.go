@@ -40,7 +40,7 @@ func (m *Machine) OpenFile(path string, flag int, offset int64) (io.ReadWriteClo
 	if _, err := f.Seek(offset, io.SeekStart); err != nil {
 		return nil, 0, errors.Join(err, f.Close())
 	}
-	return file{f, context.AfterFunc(m.ctx, func() { _ = f.Close() })}, st.Size, nil
+	return &file{file: f, offset: offset, release: context.AfterFunc(m.ctx, func() { _ = f.Close() })}, st.Size, nil
 }
 
 // OpenFolder is OpenFile for a folder. The caller must close it when the machine's context ends.
@@ -53,12 +53,37 @@ func (m *Machine) OpenFolder(path string) (tree.Confined, error) {
 	return root.OpenRoot("." + path)
 }
 
+const (
+	// cachedBytes is how much of an upload stays in the host's page cache. The rest
+	// passes through a few pages, which are much cheaper than new ones, and leaves
+	// the cache to what sandboxes use.
+	cachedBytes = 64 << 20
+	// Every dropStep bytes, the last dropWindow are sent to the disk or, once there, dropped.
+	dropStep, dropWindow = 2 << 20, 32 << 20
+)
+
 type file struct {
-	io.ReadWriteCloser
+	file    *os.File
+	offset  int64 // of the next write
 	release func() bool
 }
 
-func (f file) Close() error {
+func (f *file) Read(p []byte) (int, error) { return f.file.Read(p) }
+
+func (f *file) Write(p []byte) (int, error) {
+	n, err := f.file.Write(p)
+	before := f.offset / dropStep * dropStep
+	f.offset += int64(n)
+	if end := f.offset / dropStep * dropStep; end > before && end > cachedBytes {
+		start := max(end-dropWindow, cachedBytes)
+		if raw, err := f.file.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) { _ = unix.Fadvise(int(fd), start, end-start, unix.FADV_DONTNEED) })
+		}
+	}
+	return n, err
+}
+
+func (f *file) Close() error {
 	f.release()
-	return f.ReadWriteCloser.Close()
+	return f.file.Close()
 }
