@@ -52,6 +52,7 @@ var runscFlags = []string{
 	"--platform=auto",
 	"--overlay2=none", // files go straight to the host, where they outlive the sentry
 	"--inode-numbers=virtual",
+	"--dcache=4000", // files that stay looked up; each holds up to three of the sentry's descriptors
 	"--in-sandbox-cgroup=v2",
 	"--allow-suid",
 	"--signal-unkillable-policy=linux",
