@@ -105,7 +105,7 @@ func rows() []row {
 
 		row{name: "Allowed HTTPS download of 1 GiB", peerName: veth, target: faster(0.7)}.paired(5, throughGateway(fetch), overVeth(fetch)),
 		row{name: "New HTTPS connection", peerName: veth, target: addsUnder(1)}.paired(500, throughGateway(connect), overVeth(connect)),
-	}, insideRows(), e2bRows(), sdkRows(), mcpRows(), consoleRows(), clusterRows())
+	}, insideRows(), e2bRows(), sdkRows(), mcpRows(), consoleRows(), clusterRows(), featureRows())
 }
 
 // measure takes the peer's samples and then ours.

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"os"
 	"os/exec"
 	"strconv"
 
@@ -20,16 +19,23 @@ func e2bRows() []row {
 	}
 }
 
+// e2bScript runs a script of this folder, with E2B's SDK pointed at the default server.
+func e2bScript(name string) script {
+	return func(r *rig, args ...string) *exec.Cmd {
+		a := r.amberbox()
+		cmd := clientCommand(r, "node", append([]string{"--import=tsx", "bench/" + name}, args...)...)
+		cmd.Dir = testbed.Root()
+		cmd.Env = append(cmd.Env, "E2B_API_URL="+a.URL(), "E2B_SANDBOX_URL="+a.URL(), "E2B_API_KEY="+a.Key, "E2B_DOMAIN=localhost")
+		return cmd
+	}
+}
+
 // inNode has e2b.ts take samples of a step, through one of its two clients.
 func inNode(client, step string) sampler {
 	return func(r *rig, atEnd func(func())) func() float64 {
-		a := r.amberbox()
-		cmd := exec.CommandContext(r.ctx, "node", "--import=tsx", "bench/e2b.ts", client, step, strconv.Itoa(r.scale(100_000_000)))
-		cmd.Dir, cmd.Stderr = testbed.Root(), os.Stderr
-		cmd.Env = append(os.Environ(), "E2B_API_URL="+a.URL(), "E2B_SANDBOX_URL="+a.URL(), "E2B_API_KEY="+a.Key, "E2B_DOMAIN=localhost")
-		sample := byLine(cmd, atEnd)
+		sample := byLine(e2bScript("e2b.ts")(r, client, step, strconv.Itoa(r.scale(100_000_000))), atEnd)
 		return func() float64 {
-			a.settle()
+			r.amberbox().settle()
 			return sample()
 		}
 	}

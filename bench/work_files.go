@@ -10,7 +10,10 @@ import (
 	"syscall"
 )
 
-const bigFile = "/workspace/big"
+const (
+	bigFile        = "/workspace/big"
+	smallFileBytes = 4 << 10
+)
 
 // noise is an endless stream that repeats one random block, so that it costs next to nothing.
 type noise struct{ offset int }
@@ -50,13 +53,13 @@ func download(r *rig, p platform) samples {
 	return repeat(r.scale(3), func() float64 { return timed(func() { receive(p, id, r.scale(gib)) }) })
 }
 
-// smallFiles returns a tar of files of 4 KiB, a hundred in each folder.
+// smallFiles returns a tar of small files, a hundred in each folder.
 func smallFiles(count int) []byte {
 	var archive bytes.Buffer
 	w := tar.NewWriter(&archive)
 	for i := range count {
-		check(w.WriteHeader(&tar.Header{Name: fmt.Sprintf("tree/%d/%d", i/100, i), Mode: 0o644, Size: 4 << 10}))
-		must(w.Write(noiseBlock[i:][:4<<10]))
+		check(w.WriteHeader(&tar.Header{Name: fmt.Sprintf("tree/%d/%d", i/100, i), Mode: 0o644, Size: smallFileBytes}))
+		must(w.Write(noiseBlock[i:][:smallFileBytes]))
 	}
 	check(w.Close())
 	return archive.Bytes()

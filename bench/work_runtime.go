@@ -27,9 +27,13 @@ func awaitHeap(p runner, id string) {
 
 func (a *amberbox) createWithHeap(heapMiB int) string {
 	id := a.create("")
+	a.fillHeap(id, heapMiB)
+	return id
+}
+
+func (a *amberbox) fillHeap(id string, heapMiB int) {
 	must(a.Exec(a.ctx, id, apiv1.Exec{Argv: []string{"python3", "-c", heapScript, strconv.Itoa(heapMiB)}, Background: true}))
 	awaitHeap(a, id)
-	return id
 }
 
 func snapshotRuntime(r *rig) samples {

@@ -15,11 +15,10 @@ func sdkRows() []row {
 		return row{name: "Exec through " + name, peerName: "the Go client", target: addsUnder(milliseconds)}.
 			paired(300, ours, execsBy(func(a *amberbox, _ func(func())) runner { return a }))
 	}
-	python := filepath.Join(testbed.Root(), ".cache/python/bin/python")
 	return []row{
-		through("the TypeScript SDK", sdkScript("typescript", "time-exec.js", []string{"node", "--input-type=module", "--eval"}), 2),
-		through("the Python SDK", sdkScript("python", "time_exec.py", []string{python, "-B", "-c"}, "blocking"), 2),
-		through("the Python SDK, with asyncio", sdkScript("python", "time_exec.py", []string{python, "-B", "-c"}, "asyncio"), 2),
+		through("the TypeScript SDK", execsIn(typeScript("time-exec.js")), 2),
+		through("the Python SDK", execsIn(python("time_exec.py"), "blocking"), 2),
+		through("the Python SDK, with asyncio", execsIn(python("time_exec.py"), "asyncio"), 2),
 		through("the CLI", cliExec, 15),
 	}
 }
@@ -41,14 +40,31 @@ func execsBy(connect func(a *amberbox, atEnd func(func())) runner) sampler {
 	}
 }
 
-// sdkScript runs a script that times its own execs. It is given as an argument,
-// so that it imports the SDK that make has installed in the working folder.
-func sdkScript(language, script string, interpreter []string, args ...string) sampler {
-	return func(r *rig, atEnd func(func())) func() float64 {
-		source := must(os.ReadFile(filepath.Join(testbed.Root(), "sdk", language, "tools", script)))
-		cmd := clientCommand(r, interpreter[0], slices.Concat(interpreter[1:], []string{string(source), sandboxFor(r, atEnd)}, args)...)
+// A script is a client of the default server that times its own work.
+type script func(r *rig, args ...string) *exec.Cmd
+
+func typeScript(name string) script {
+	return sdkScript("typescript", name, "node", "--input-type=module", "--eval")
+}
+
+func python(name string) script {
+	return sdkScript("python", name, filepath.Join(testbed.Root(), ".cache/python/bin/python"), "-B", "-c")
+}
+
+// sdkScript is given to its interpreter as an argument, so that it imports the
+// SDK that make has installed in the working folder.
+func sdkScript(language, name, interpreter string, flags ...string) script {
+	return func(r *rig, args ...string) *exec.Cmd {
+		source := must(os.ReadFile(filepath.Join(testbed.Root(), "sdk", language, "tools", name)))
+		cmd := clientCommand(r, interpreter, slices.Concat(flags, []string{string(source)}, args)...)
 		cmd.Dir = filepath.Join(testbed.Root(), ".cache/sdk", language)
-		return byLine(cmd, atEnd)
+		return cmd
+	}
+}
+
+func execsIn(s script, args ...string) sampler {
+	return func(r *rig, atEnd func(func())) func() float64 {
+		return byLine(s(r, append([]string{sandboxFor(r, atEnd)}, args...)...), atEnd)
 	}
 }
 
