@@ -33,6 +33,8 @@ type execution struct {
 	command  string
 	created  time.Time
 	terminal bool
+	// dialogue is set if its input may depend on its output.
+	dialogue bool
 	origin   wire.Process
 	// process is nil if the program could not be run.
 	process *process
@@ -184,7 +186,7 @@ func (e *execution) watch(c *call, begin func() error) error {
 		if err := errors.Join(c.SendJSON(wire.Message, e.describe()), c.Flush()); err != nil {
 			return err
 		}
-		if err := e.output.follow(c.context(), c.Conn, at); err != nil {
+		if err := e.output.follow(c.context(), c.Conn, at, e.dialogue); err != nil {
 			return err
 		}
 	case wire.WatchEnd:

@@ -106,6 +106,7 @@ func (s *server) newExecution(c *call) (*execution, *program, error) {
 	return &execution{
 		id: c.Execution, command: wire.Describe(c.Command.Script, c.Command.Argv), created: time.Now(),
 		output: newOutput(), done: make(chan struct{}), terminal: prog.terminal, origin: originOf(prog, c.Command),
+		dialogue: prog.terminal || c.Command.OpenStdin,
 	}, prog, nil
 }
 

@@ -21,6 +21,10 @@ const (
 	// beyond it for one more read and for what the pipe holds at the exit, so an
 	// execution can end without waiting for its followers.
 	maxLag = wire.OutputTail - maxPipe - wire.MaxOutput
+
+	// Output that follows other output is left to gather for gatherTime, or until there
+	// are gatherBytes: a small piece costs nearly as much as a large one on its way to the client.
+	gatherTime, gatherBytes = 10 * time.Millisecond, maxLag / 2
 )
 
 var chunks = sync.Pool{New: func() any { return new([wire.MaxOutput]byte) }}
@@ -141,23 +145,33 @@ func (o *output) hold(c *cursor) (release func()) {
 	}
 }
 
-// follow sends all output from c on, until it is sealed.
-func (o *output) follow(ctx context.Context, conn *wire.Conn, c *cursor) error {
-	defer context.AfterFunc(ctx, func() { o.update(func() {}) })()
+// follow sends all output from c on, until it is sealed. In a dialogue, none is left to gather.
+func (o *output) follow(ctx context.Context, conn *wire.Conn, c *cursor, dialogue bool) error {
 	for {
-		o.mu.Lock()
-		for !o.sealed && ctx.Err() == nil && c.offsets[0] >= o.streams[0].end && c.offsets[1] >= o.streams[1].end {
-			o.changed.Wait()
-		}
-		last := o.sealed
-		o.mu.Unlock()
+		last := o.await(ctx, c, 1)
 		if err := errors.Join(ctx.Err(), o.send(conn, c)); err != nil || last {
 			return err
 		}
 		if err := conn.Flush(); err != nil {
 			return err
 		}
+		if !dialogue {
+			gathering, stop := context.WithTimeout(ctx, gatherTime)
+			o.await(gathering, c, gatherBytes)
+			stop()
+		}
 	}
+}
+
+// await waits until a stream has some bytes past c, no more will come, or ctx ends.
+func (o *output) await(ctx context.Context, c *cursor, bytes int64) (sealed bool) {
+	defer context.AfterFunc(ctx, func() { o.update(func() {}) })()
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for !o.sealed && ctx.Err() == nil && max(o.streams[0].end-c.offsets[0], o.streams[1].end-c.offsets[1]) < bytes {
+		o.changed.Wait()
+	}
+	return o.sealed
 }
 
 // send sends what is kept from c up to the present end of each stream. That is
