@@ -31,13 +31,14 @@ func rows() []row {
 	}
 	const dockerStart = "Docker create, start, exec"
 	var (
-		dockerStarts, dockerRestores           = shared(onDocker(createAndRun)), shared(onDocker(restoreFiles))
-		checkpoints, restoresAndRuns, restores = shared(bareCheckpoint), shared(bareRestoreAndRun), shared(bareRestoreMany)
-		resumes, quietly                       = shared(resume(smallHeap, runtimeSamples)), shared(execBeside(quiet))
-		execs                                  = shared(onAmberbox(execute))
-		coldStarts                             = shared(func(r *rig) samples { return createAndRun(r, r.unpooled()) })
-		bursts                                 = shared(burstOnNewServer)
-		firstFork, laterForks                  = forkMany()
+		dockerStarts, dockerRestores  = shared(onDocker(createAndRun)), shared(onDocker(restoreFiles))
+		restoresAndRuns, restores     = shared(bareRestoreAndRun), shared(bareRestoreMany)
+		resumes, quietly              = shared(resume(smallHeap, runtimeSamples)), shared(execBeside(quiet))
+		execs                         = shared(onAmberbox(execute))
+		coldStarts                    = shared(func(r *rig) samples { return createAndRun(r, r.unpooled()) })
+		bursts                        = shared(burstOnNewServer)
+		firstFork, laterForks         = forkMany(smallHeap)
+		firstBareFork, laterBareForks = forkMany(0)
 	)
 	return slices.Concat([]row{
 		{name: "Create + first command, from the pool", ours: onAmberbox(createAndRun), peerName: dockerStart, peer: dockerStarts, target: faster(20)},
@@ -52,7 +53,7 @@ func rows() []row {
 
 		besideDocker("Filesystem snapshot of 1 GiB in 10,000 files, settled", "commit", snapshotSettled, faster(200)),
 		besideDocker("Filesystem snapshot of 1 GiB in 10,000 files, just written", "commit", snapshotFresh, faster(200)),
-		{name: "Source's longest stall around a filesystem snapshot", ours: stallBy(apiv1.KindFilesystem, withFiles)},
+		{name: "Source's longest stall around a filesystem snapshot", ours: alone(runtimeSamples, stallBy(apiv1.KindFilesystem, withFiles))},
 		{name: "Filesystem restore + first command, repeated", ours: onAmberbox(restoreFiles), peerName: dockerStart, peer: dockerRestores, target: faster(8)},
 		{
 			name: "Filesystem restore + first command, first time, newest snapshot", ours: restoreOnce(apiv1.KindFilesystem, withFiles, true),
@@ -63,8 +64,9 @@ func rows() []row {
 			peerName: dockerStart, peer: dockerRestores, target: faster(8),
 		},
 
-		{name: "Runtime snapshot until available, 64 MiB heap", ours: snapshotRuntime, peerName: "`runsc checkpoint`, not synced", peer: checkpoints},
-		{name: "Source frozen by a runtime snapshot", ours: stallBy(apiv1.KindRuntime, withHeap), peerName: "`runsc checkpoint`", peer: checkpoints, target: faster(1 / 1.1)},
+		{name: "Runtime snapshot until available, 64 MiB heap", ours: snapshotRuntime, peerName: "`runsc checkpoint`, not synced", peer: alone(runtimeSamples, bareCheckpoint)},
+		row{name: "Source frozen by a runtime snapshot", peerName: "`runsc checkpoint`", target: faster(1 / 1.1)}.
+			paired(2*runtimeSamples, stallBy(apiv1.KindRuntime, withHeap), bareCheckpoint),
 		{name: "Runtime restore + first command, repeated", ours: restoreRuntime, peerName: restoreExec, peer: restoresAndRuns, target: faster(2)},
 		{
 			name: "Runtime restore + first command, first time, newest snapshot", ours: restoreOnce(apiv1.KindRuntime, withHeap, true),
@@ -76,10 +78,13 @@ func rows() []row {
 		},
 		{name: "Resume + first command, 64 MiB heap", ours: resumes, peerName: restoreExec, peer: restoresAndRuns, target: faster(2)},
 		{name: "Resume + first command, 64 MiB heap", ours: resumes, peerName: restore + " alone", peer: bareRestore, target: faster(1)},
+		{name: "Resume + first command, no heap", ours: resume(0, runtimeSamples), peerName: restoreExec + ", 64 MiB", peer: restoresAndRuns},
 		{name: "Resume + first command, 1 GiB heap", ours: resume(1024, 5), peerName: "64 MiB heap", peer: resumes, target: faster(0.5)},
 
 		{name: "20 forks, 64 MiB heap, first time", ours: firstFork, peerName: "20 × " + restore, peer: restores, target: faster(3)},
 		{name: "20 forks, 64 MiB heap, repeated", ours: laterForks, peerName: "20 × " + restore, peer: restores, target: faster(3)},
+		{name: "20 forks, no heap, first time", ours: firstBareFork, peerName: "20 × " + restore + ", 64 MiB", peer: restores},
+		{name: "20 forks, no heap, repeated", ours: laterBareForks, peerName: "20 × " + restore + ", 64 MiB", peer: restores},
 		{name: "Disk added by 20 forks of 1 GiB", unit: "%", ours: forkDiskUse, target: under(5)},
 		bySize("Snapshot", timeSnapshot),
 		bySize("Restore", timeRestore),

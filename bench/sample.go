@@ -57,6 +57,15 @@ func (w row) paired(n int, ours, peer sampler) row {
 	return w
 }
 
+// alone takes up to n samples with nothing beside them.
+func alone(n int, s sampler) func(*rig) samples {
+	return func(r *rig) samples {
+		var scope rig
+		defer scope.close()
+		return repeat(r.scale(n), s(r, scope.atExit))
+	}
+}
+
 // byLine starts a program that prints a sample to warm up, and then one for each line of its input.
 func byLine(cmd *exec.Cmd, atEnd func(func())) func() float64 {
 	requests, replies := must(cmd.StdinPipe()), bufio.NewScanner(must(cmd.StdoutPipe()))

@@ -101,11 +101,11 @@ func forkDiskUse(r *rig) samples {
 
 // forkMany returns the times of a first fork on a new server, and of later ones,
 // which find the pool grown.
-func forkMany() (first, later func(*rig) samples) {
+func forkMany(heapMiB int) (first, later func(*rig) samples) {
 	all := shared(func(r *rig) samples {
 		a := startAmberbox(r)
 		defer a.Stop()
-		id := a.createWithHeap(smallHeap)
+		id := a.createWithHeap(heapMiB)
 		defer a.remove(id)
 		return repeat(1+r.scale(5), func() float64 {
 			a.settle()

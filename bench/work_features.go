@@ -67,7 +67,8 @@ func featureRows() []row {
 		tenfold("API: export", usualFiles, export),
 		tenfold("API: import", usualFiles, importSnapshot),
 		tenfold("API: load an image", usualFiles, loadImage),
-		tenfold("API: stream stdout", usualBytes, stdout),
+		tenfold("API: stream stdout", usualBytes, stdoutBy(mib)),
+		tenfold("API: stream stdout in writes of 4 KiB", usualBytes, stdoutBy(4<<10)),
 		tenfold("API: stream stdin", usualBytes, stdin),
 		tenfold("API: a terminal's output", amount{1, "MiB"}, terminalOutput),
 		tenfold("API: download from a port's URL", usualBytes, fromPort),
@@ -169,9 +170,13 @@ func loadImage(a *amberbox, _ string, files int) float64 {
 	return timed(func() { must(a.LoadImage(a.ctx, "loaded", &archive)) })
 }
 
-// printing returns a command that prints some MiB of lines.
-func printing(mebibytes int) string {
-	return fmt.Sprintf("yes 'a line of a build log, neither short nor long' | head -c %dM", mebibytes)
+// printing returns a command that prints some MiB of lines, a MiB at a time.
+func printing(mebibytes int) string { return printingBy(mib, mebibytes) }
+
+func printingBy(piece, mebibytes int) string {
+	return fmt.Sprintf(`python3 -Sc 'import os
+lines = b"a line of a build log, not long\n" * (%d // 32)
+for _ in range(%d): os.write(1, lines)'`, piece, mebibytes*mib/piece)
 }
 
 // A counter counts what is written to it.
@@ -182,10 +187,13 @@ func (c *counter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func stdout(a *amberbox, id string, mebibytes int) float64 {
-	var got counter
-	defer func() { atLeast(int(got), mebibytes*mib) }()
-	return timed(func() { must(a.Run(a.ctx, id, apiv1.Exec{Command: printing(mebibytes)}, client.Streams{Stdout: &got})) })
+func stdoutBy(piece int) feature {
+	return func(a *amberbox, id string, mebibytes int) float64 {
+		var got counter
+		defer func() { atLeast(int(got), mebibytes*mib) }()
+		req := apiv1.Exec{Command: printingBy(piece, mebibytes)}
+		return timed(func() { must(a.Run(a.ctx, id, req, client.Streams{Stdout: &got})) })
+	}
 }
 
 func stdin(a *amberbox, id string, mebibytes int) float64 {
@@ -206,7 +214,7 @@ func fromPort(a *amberbox, id string, mebibytes int) float64 {
 	must(a.Exec(a.ctx, id, apiv1.Exec{Command: "python3 -m http.server 8000", Cwd: filepath.Dir(bigFile), Background: true}))
 	runOK(a, id, "sh", "-c", "until curl -so /dev/null localhost:8000; do sleep 0.05; done; echo ok")
 	req := must(http.NewRequestWithContext(a.ctx, http.MethodGet, a.URL()+"/"+filepath.Base(bigFile), nil))
-	req.Host = must(url.Parse(*must(a.ExposePort(a.ctx, id, 8000)).URL)).Host // which only a browser would resolve
+	req.Host = must(url.Parse(*must(a.ExposePort(a.ctx, id, 8000)).URL)).Host                     // which only a browser would resolve
 	return timed(func() { atLeast(drain(must(http.DefaultClient.Do(req)).Body), mebibytes*mib) }) //nolint:bodyclose // drain does.
 }
 

@@ -93,7 +93,7 @@ func (a *amberbox) startPrepared(snapshot string) float64 {
 func resume(heapMiB, count int) func(*rig) samples {
 	return func(r *rig) samples {
 		a := r.amberbox()
-		id := a.createWithHeap(max(r.scale(heapMiB), smallHeap))
+		id := a.createWithHeap(max(r.scale(heapMiB), min(heapMiB, smallHeap)))
 		defer a.remove(id)
 		taken := repeat(r.scale(count), func() float64 {
 			must(a.Suspend(a.ctx, id))
@@ -119,22 +119,22 @@ while True:
         longest = 0`
 
 // stallBy measures from within for how long a snapshot stops its source.
-func stallBy(kind string, source func(*rig, *amberbox) string) func(*rig) samples {
-	return func(r *rig) samples {
+func stallBy(kind string, source func(*rig, *amberbox) string) sampler {
+	return func(r *rig, atEnd func(func())) func() float64 {
 		a := r.amberbox()
 		id := source(r, a)
-		defer a.remove(id)
+		atEnd(func() { a.remove(id) })
 		must(a.Exec(a.ctx, id, apiv1.Exec{Argv: []string{"python3", "-S", "-c", stallScript}, Background: true}))
 		stall := func() float64 {
 			return parseSamples(a.run(id, "sh", "-c", "cd /dev/shm; : >ask; while [ -e ask ]; do :; done; read -r s <stall; echo $s"))[0]
 		}
-		a.settle()
-		return repeat(r.scale(runtimeSamples), func() float64 {
+		return func() float64 {
+			a.settle()
 			stall()
 			snapshot := a.capture(id, kind)
 			defer a.removeSnapshot(snapshot)
 			return stall()
-		})
+		}
 	}
 }
 
@@ -149,15 +149,15 @@ func (g *gvisor) startWithHeap() (id, bundle string) {
 	return id, bundle
 }
 
-func bareCheckpoint(r *rig) samples {
+func bareCheckpoint(r *rig, atEnd func(func())) func() float64 {
 	g := r.gvisor()
 	id, _ := g.startWithHeap()
-	defer g.remove(id)
-	return repeat(r.scale(runtimeSamples), func() float64 {
+	atEnd(func() { g.remove(id) })
+	return func() float64 {
 		dir := r.folder("checkpoint")
 		defer os.RemoveAll(dir)
 		return timed(func() { g.checkpoint(id, dir) })
-	})
+	}
 }
 
 func bareRestore(r *rig) samples { return bareRestoreThen(r, func(runner, string) {}) }

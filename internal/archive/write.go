@@ -15,11 +15,11 @@ func Write(w io.Writer, m Manifest, trees func(*Encoder) error) error {
 	if _, err := io.WriteString(w, magic+version+"\n"); err != nil {
 		return err
 	}
-	// Without concurrency the compressor has no goroutine that could write to w later.
-	compressed, err := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(windowBytes), zstd.WithEncoderConcurrency(1))
+	compressed, err := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(windowBytes), zstd.WithEncoderConcurrency(2))
 	if err != nil {
 		return err
 	}
+	defer compressed.Reset(nil) // waits for its goroutines, which would write to w later
 	sum := sha256.New()
 	e := NewEncoder(io.MultiWriter(compressed, sum))
 	if err := e.Record(m); err != nil {
