@@ -2,6 +2,7 @@ package main
 
 import (
 	"slices"
+	"time"
 
 	"github.com/amberbox/amberbox/apiv1"
 )
@@ -34,6 +35,7 @@ func rows() []row {
 		dockerStarts, dockerRestores  = shared(onDocker(createAndRun)), shared(onDocker(restoreFiles))
 		restoresAndRuns, restores     = shared(bareRestoreAndRun), shared(bareRestoreMany)
 		resumes, quietly              = shared(resume(smallHeap, runtimeSamples)), shared(execBeside(quiet))
+		pooledStarts                  = shared(onAmberbox(createAndRun))
 		execs                         = shared(onAmberbox(execute))
 		coldStarts                    = shared(func(r *rig) samples { return createAndRun(r, r.unpooled()) })
 		bursts                        = shared(burstOnNewServer)
@@ -41,13 +43,14 @@ func rows() []row {
 		firstBareFork, laterBareForks = forkMany(0)
 	)
 	return slices.Concat([]row{
-		{name: "Create + first command, from the pool", ours: onAmberbox(createAndRun), peerName: dockerStart, peer: dockerStarts, target: faster(20)},
+		{name: "Create + first command, from the pool", ours: pooledStarts, peerName: dockerStart, peer: dockerStarts, target: faster(20)},
+		{name: "Create + first command, from the pool", ours: pooledStarts, peerName: "a spawn inside idle bare runsc", peer: bareSpawns(30, 150*time.Millisecond)},
 		{name: "Create + first command, no pool", ours: coldStarts, peerName: dockerStart, peer: dockerStarts, target: faster(4)},
 		{name: "Create + first command, no pool", ours: coldStarts, peerName: "`runsc run` + `exec`", peer: bareBoot},
 		{name: "100 creates at once, each running `node -v`", ours: bursts, peerName: dockerStart, peer: onDocker(burst), target: faster(3)},
 		{name: "100 creates at once, each running `node -v`", ours: bursts, peerName: "100 × `runsc run`", peer: bareBurst},
 		{name: "Exec of `true`", ours: execs, peerName: "Docker exec", peer: onDocker(execute), target: faster(6)},
-		{name: "Exec of `true`", ours: execs, peerName: "a spawn inside bare runsc", peer: bareSpawn},
+		{name: "Exec of `true`", ours: execs, peerName: "a spawn inside bare runsc", peer: bareSpawns(200, 0)},
 		{name: "Exec's p99 beside a busy CPU", ours: execBeside(busyCPU), peerName: "quiet", peer: quietly, target: faster(0.2)},
 		{name: "Exec's p99 beside a busy disk", ours: execBeside(busyDisk), peerName: "quiet", peer: quietly, target: faster(0.2)},
 

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/amberbox/amberbox/internal/ids"
 )
@@ -12,15 +14,19 @@ import (
 const spawnScript = `
 import os, sys, time
 for _ in range(int(sys.argv[1])):
+    time.sleep(float(sys.argv[2]))
     start = time.perf_counter()
     os.waitpid(os.posix_spawn("/usr/bin/true", ["true"], os.environ), 0)
     print(time.perf_counter() - start)`
 
-func bareSpawn(r *rig) samples {
-	g := r.gvisor()
-	id := g.start(g.bundle("", "sleep", "infinity"), "run")
-	defer g.remove(id)
-	return parseSamples(g.run(id, "python3", "-c", spawnScript, strconv.Itoa(r.scale(200))))
+// bareSpawns times n spawns, each after a pause. Even a short one ends systrap's fast path.
+func bareSpawns(n int, pause time.Duration) func(*rig) samples {
+	return func(r *rig) samples {
+		g := r.gvisor()
+		id := g.start(g.bundle("", "sleep", "infinity"), "run")
+		defer g.remove(id)
+		return parseSamples(g.run(id, "python3", "-c", spawnScript, strconv.Itoa(r.scale(n)), fmt.Sprint(pause.Seconds())))
+	}
 }
 
 func bareBoot(r *rig) samples {

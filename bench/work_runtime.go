@@ -110,7 +110,7 @@ const stallScript = `
 import os, sys, time
 last, longest = time.time(), 0
 while True:
-    time.sleep(0.002)
+    time.sleep(0.0005)
     now = time.time()
     last, longest = now, max(longest, now - last)
     if os.path.exists("/dev/shm/ask"):

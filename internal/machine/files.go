@@ -54,9 +54,9 @@ func (m *Machine) OpenFolder(path string) (tree.Confined, error) {
 }
 
 const (
-	// cachedBytes is how much of an upload stays in the host's page cache. The rest
-	// passes through a few pages, which are much cheaper than new ones, and leaves
-	// the cache to what sandboxes use.
+	// cachedBytes is how much of a file a transfer leaves in the host's page cache.
+	// The rest passes through a few pages, which are much cheaper than new ones, and
+	// leaves the cache to what sandboxes use.
 	cachedBytes = 64 << 20
 	// Every dropStep bytes, the last dropWindow are sent to the disk or, once there, dropped.
 	dropStep, dropWindow = 2 << 20, 32 << 20
@@ -64,17 +64,17 @@ const (
 
 type file struct {
 	file    *os.File
-	offset  int64 // of the next write
+	offset  int64
 	release func() bool
 }
 
-func (f *file) Read(p []byte) (int, error) { return f.file.Read(p) }
+func (f *file) Read(p []byte) (int, error)  { return f.passed(f.file.Read(p)) }
+func (f *file) Write(p []byte) (int, error) { return f.passed(f.file.Write(p)) }
 
-func (f *file) Write(p []byte) (int, error) {
-	n, err := f.file.Write(p)
-	before := f.offset / dropStep * dropStep
+func (f *file) passed(n int, err error) (int, error) {
+	before := f.offset
 	f.offset += int64(n)
-	if end := f.offset / dropStep * dropStep; end > before && end > cachedBytes {
+	if end := f.offset / dropStep * dropStep; end > max(before, cachedBytes) {
 		start := max(end-dropWindow, cachedBytes)
 		if raw, err := f.file.SyscallConn(); err == nil {
 			_ = raw.Control(func(fd uintptr) { _ = unix.Fadvise(int(fd), start, end-start, unix.FADV_DONTNEED) })
