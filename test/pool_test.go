@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/amberbox/amberbox/apiv1"
+	"github.com/amberbox/amberbox/internal/testbed/testhost"
 )
 
 func TestPoolPreparesSnapshotsInDemand(t *testing.T) {
@@ -51,4 +52,32 @@ func TestPoolPreparesSnapshotsInDemand(t *testing.T) {
 		requireNoLeaks(t, s)
 		require.Empty(t, prepared(), "a snapshot takes its machines with it")
 	}
+}
+
+func TestRehearsalRunsNothingOfTheSandbox(t *testing.T) {
+	t.Parallel()
+	s := newServer(t, "--pool-size", "4")
+	require.NoError(t, s.Start())
+	b := create(t, s.Client, apiv1.CreateSandbox{})
+	for e := range s.Executions(t.Context(), b.ID) {
+		require.Fail(t, "a new sandbox has an execution", "%+v", e)
+	}
+
+	// A rehearsal rests on this: a traced process stops before its program's first instruction.
+	traced := b.exec(apiv1.Exec{TimeoutMS: new(int64(1000)), Argv: []string{
+		"python3", "-Sc", `import ctypes, os; ctypes.CDLL(None).ptrace(0, 0, 0, 0); os.execv("/bin/echo", ["echo", "ran"])`,
+	}})
+	require.Equal(t, apiv1.ExecTimeout, traced.Status)
+	require.Empty(t, traced.Stdout+traced.Stderr)
+
+	b.sh(`sudo rm /bin/bash; printf '#!/bin/sh\n: >/tmp/ran' | sudo install /dev/stdin /bin/bash`)
+	snapshot := b.snapshot(apiv1.KindFilesystem)
+	for range 3 { // on a shell with a kernel, twice, and then on a machine of its own
+		eventually(t, "the pool is full", func() bool { return testhost.PoolIsFull(t, s) })
+		pooled := namesIn(s.DataDir, "machines", "*")
+		restored := b.restore(snapshot, apiv1.Overrides{})
+		require.Contains(t, pooled, restored.record(s).Machine)
+		require.Equal(t, new(1), restored.exec(apiv1.Exec{Argv: []string{"test", "-e", "/tmp/ran"}}).ExitCode)
+	}
+	requireNoLeaks(t, s)
 }

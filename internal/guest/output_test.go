@@ -3,10 +3,14 @@ package guest
 import (
 	"bytes"
 	"errors"
+	"fmt"
+	"net"
 	"os"
 	"testing"
 	"testing/synctest"
+	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
@@ -73,4 +77,32 @@ func TestCaptureEndsWhileAChildHoldsThePipe(t *testing.T) {
 
 	_, kept := o.streams[0].from(0)
 	require.Equal(t, "last words", string(kept))
+}
+
+func TestOutputGathersExceptInADialogue(t *testing.T) {
+	for dialogue, want := range map[bool][]string{false: {"a at 0s", "bc at 10ms", "d at 14ms"}, true: {"a at 0s", "b at 1ms", "c at 2ms", "d at 13ms"}} {
+		synctest.Test(t, func(t *testing.T) {
+			guest, host := net.Pipe()
+			o, began := newOutput(), time.Now()
+			go func() {
+				conn := wire.NewConn(guest)
+				assert.NoError(t, errors.Join(o.follow(t.Context(), conn, &cursor{}, dialogue), conn.Flush(), guest.Close()))
+			}()
+			go func() {
+				for i, pause := range []time.Duration{1, 1, 11, 1} {
+					o.write(0, []byte{'a' + byte(i)})
+					time.Sleep(pause * time.Millisecond)
+				}
+				o.seal()
+			}()
+			var got []string
+			conn := wire.NewConn(host)
+			for frame, err := conn.Next(); err == nil; frame, err = conn.Next() {
+				piece, err := conn.Payload(nil, frame, wire.MaxOutput)
+				require.NoError(t, err)
+				got = append(got, fmt.Sprintf("%s at %s", piece, time.Since(began)))
+			}
+			require.Equal(t, want, got)
+		})
+	}
 }

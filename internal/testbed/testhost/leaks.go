@@ -115,7 +115,7 @@ func addPooled(t testing.TB, s *testbed.Server, h Holdings) {
 	pooled := slices.DeleteFunc(NamesIn(s.DataDir, "machines", "*"), func(machine string) bool {
 		return len(NamesIn(s.DataDir, "machines", machine, "share", wire.IDFile)) > 0
 	})
-	if len(pooled) == 0 || len(pooled) != poolReady(t, s) {
+	if len(pooled) == 0 || len(pooled) != poolGauge(t, s, "ready") {
 		return
 	}
 	disks := MountedDisks(t, s)
@@ -127,7 +127,12 @@ func addPooled(t testing.TB, s *testbed.Server, h Holdings) {
 	}
 }
 
-func poolReady(t testing.TB, s *testbed.Server) int {
+// PoolIsFull reports whether a server has made all the machines that it means to.
+func PoolIsFull(t testing.TB, s *testbed.Server) bool {
+	return poolGauge(t, s, "ready") == poolGauge(t, s, "wanted")
+}
+
+func poolGauge(t testing.TB, s *testbed.Server, name string) int {
 	req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, s.URL()+"/metrics", nil)
 	require.NoError(t, err)
 	req.Header.Set("Authorization", "Bearer "+s.Key)
@@ -138,11 +143,11 @@ func poolReady(t testing.TB, s *testbed.Server) int {
 	defer resp.Body.Close()
 	body, err := io.ReadAll(resp.Body)
 	require.NoError(t, err)
-	gauge := regexp.MustCompile(`(?m)^amberbox_pool_ready (\d+)$`).FindSubmatch(body)
+	gauge := regexp.MustCompile(`(?m)^amberbox_pool_` + name + ` (\d+)$`).FindSubmatch(body)
 	require.NotNil(t, gauge, "%s", body)
-	ready, err := strconv.Atoi(string(gauge[1]))
+	machines, err := strconv.Atoi(string(gauge[1]))
 	require.NoError(t, err)
-	return ready
+	return machines
 }
 
 // Present returns what the host holds for a server.
