@@ -58,7 +58,8 @@ type Client struct {
 	// Whoever dials must close all connections when the guest is gone.
 	idle     chan link
 	defaults Defaults
-	disk     Disk // may be nil
+	disk     Disk   // may be nil
+	sent     func() // may be nil
 }
 
 // New returns a client of the guest that dial reaches.
@@ -81,6 +82,13 @@ func (c *Client) WithDefaults(d apiv1.Defaults) *Client {
 	with := c.WithEnv(d.Env)
 	with.defaults.User, with.defaults.WorkDir = cmp.Or(d.User, c.defaults.User), cmp.Or(d.Cwd, c.defaults.WorkDir)
 	return with
+}
+
+// OnSent returns a copy of c that calls sent once it has no more need of a call's request.
+func (c *Client) OnSent(sent func()) *Client {
+	with := *c
+	with.sent = sent
+	return &with
 }
 
 // Ping makes one round trip.

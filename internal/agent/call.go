@@ -34,6 +34,9 @@ type call struct {
 
 // open sends a request. The caller must close the call.
 func (c *Client) open(ctx context.Context, req wire.Request) (*call, error) {
+	if c.sent != nil {
+		defer c.sent()
+	}
 	req.User = cmp.Or(req.User, c.defaults.User)
 	call := &call{ctx: ctx, idle: c.idle}
 	select {

@@ -148,6 +148,7 @@ func attachRequest(id string, from apiv1.Attach) wire.Request {
 // collect makes a call that reports an execution, and gathers its output.
 func (c *Client) collect(ctx context.Context, req wire.Request, encoding string) (result apiv1.Execution, err error) {
 	var output [2][]byte
+	id := req.Execution // so that the rest need not be kept
 	err = c.do(ctx, req, func(call *call) error {
 		for {
 			f, err := call.Next()
@@ -155,7 +156,7 @@ func (c *Client) collect(ctx context.Context, req wire.Request, encoding string)
 				return err
 			}
 			if f.Kind != wire.Stdout && f.Kind != wire.Stderr {
-				result, err = call.decodeExecution(f, req.Execution, encoding)
+				result, err = call.decodeExecution(f, id, encoding)
 				return err
 			}
 			stream := &output[f.Kind-wire.Stdout]

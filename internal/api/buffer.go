@@ -12,13 +12,10 @@ import (
 	"github.com/amberbox/amberbox/internal/control"
 )
 
-// smallBytes is how much of a file a request may hold without waiting for its turn.
-const smallBytes = 256 << 10
-
 // A buffer is a request's leave to hold a file or a list in memory.
 type buffer struct {
 	ctx context.Context
-	// enlarge waits for the account's turn to hold more than smallBytes. Call it once at most.
+	// enlarge waits for the account's turn to hold more than control.SmallBytes. Call it once at most.
 	enlarge func() error
 }
 
@@ -43,8 +40,8 @@ func (d *door) buffering(ctx context.Context, c control.Caller, id string, acces
 
 // read returns up to limit bytes of r.
 func (b buffer) read(r io.Reader, limit int64) ([]byte, error) {
-	head, err := io.ReadAll(io.LimitReader(r, smallBytes))
-	if err != nil || len(head) < smallBytes {
+	head, err := io.ReadAll(io.LimitReader(r, control.SmallBytes))
+	if err != nil || len(head) < control.SmallBytes {
 		return head, err
 	}
 	if err := b.enlarge(); err != nil {

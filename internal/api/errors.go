@@ -63,6 +63,8 @@ func refusal(status int, message string, details ...error) huma.StatusError {
 	for _, err := range details[:min(len(details), shown)] {
 		if detail, ok := errors.AsType[*huma.ErrorDetail](err); ok {
 			causes = append(causes, explain(detail))
+		} else if fault.Is(err, apiv1.ErrRateLimited) { // too many bodies wait for their turn
+			return &errorReply{fault.Public(err)}
 		}
 	}
 	if len(causes) > 0 {

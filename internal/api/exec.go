@@ -62,14 +62,18 @@ func (d *door) exec(ctx context.Context, c control.Caller, in *struct {
 		}
 		use.LogCommand(started.ID, started.Command)
 		w.Header().Set(apiv1.HeaderExecutionID, started.ID)
+		guest := use.Guest.OnSent(func() { // A command that runs long must hold neither its request nor a turn.
+			in.Body = apiv1.Exec{}
+			ctx.Value(bodyKey{}).(*control.HeldBody).Release()
+		})
 		if !in.accepts(apiv1.MediaEventStream) {
-			e, err := use.Guest.Run(ctx, started.ID, in.Body)
+			e, err := guest.Run(ctx, started.ID, in.Body)
 			if isLost(use, err) {
 				e, err = lost(started), nil
 			}
 			return answer(w, in.own(e), err)
 		}
-		stream, err := use.Guest.Stream(ctx, started.ID, in.Body)
+		stream, err := guest.Stream(ctx, started.ID, in.Body)
 		if err == nil {
 			d.relay(ctx, w, use, stream)
 		}

@@ -37,11 +37,13 @@ func handle[I, O any](d *door, o huma.Operation, f func(context.Context, control
 	o.MaxBodyBytes = cmp.Or(o.MaxBodyBytes, maxBodyBytes)
 	o.BodyReadTimeout = cmp.Or(o.BodyReadTimeout, bodyTimeout)
 	if _, hasJSON := reflect.TypeFor[I]().FieldByName("Body"); hasJSON {
-		// curl -d calls every body a form.
 		o.Middlewares = append(o.Middlewares, func(ctx huma.Context, next func(huma.Context)) {
 			r, _ := humago.Unwrap(ctx)
-			r.Header.Set("Content-Type", apiv1.MediaJSON)
-			next(ctx)
+			r.Header.Set("Content-Type", apiv1.MediaJSON) // curl -d calls every body a form.
+			body := d.m.Hold(r.Context(), callerOf(ctx.Context()), r.Body)
+			defer body.Release()
+			r.Body = body
+			next(huma.WithValue(ctx, bodyKey{}, body))
 		})
 	}
 	huma.Register(d.huma, o, func(ctx context.Context, in *I) (*O, error) {
@@ -53,6 +55,9 @@ func handle[I, O any](d *door, o huma.Operation, f func(context.Context, control
 	})
 	d.describeErrors(o)
 }
+
+// bodyKey is that of the *control.HeldBody in the context of a request with JSON.
+type bodyKey struct{}
 
 // handleStatus registers an operation whose JSON reply has one of several statuses, the usual one first.
 func handleStatus[I, T any](d *door, o huma.Operation, statuses []int, f func(context.Context, control.Caller, *I) (T, int, error)) {

@@ -175,7 +175,7 @@ func (d *Directory) place(w control.Wish, refused []string) (node string, _ erro
 func (d *Directory) choose(w control.Wish, refused []string) (best *member) {
 	var least float64
 	consider := func(m *member, bonus float64) (suits bool) {
-		if m == nil || !m.Open || m.Cordoned || m.ID == d.self || slices.Contains(refused, m.ID) || !m.has(w.CPUFeatures) {
+		if m == nil || !m.Open || m.Cordoned || m.ID == d.self || slices.Contains(refused, m.ID) || !w.RunsOn(m.features) {
 			return false
 		}
 		if load := float64(m.PromisedMemory+m.placed+w.MemoryBytes)/float64(max(m.FreeMemory, 1)) - bonus; best == nil || load < least {
@@ -193,11 +193,4 @@ func (d *Directory) choose(w control.Wish, refused []string) (best *member) {
 		}
 	}
 	return best
-}
-
-func (m *member) has(features []string) bool {
-	return !slices.ContainsFunc(features, func(f string) bool {
-		_, has := slices.BinarySearch(m.features, f)
-		return !has
-	})
 }

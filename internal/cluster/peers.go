@@ -160,7 +160,7 @@ func Errands(m *control.Manager, lease *Lease, log *slog.Logger, next http.Handl
 		}
 		var e control.Errand
 		var out outcome
-		before := m.Report()
+		wasDraining := m.Draining()
 		err := json.UnmarshalRead(http.MaxBytesReader(w, r.Body, maxErrandSize), &e)
 		if err == nil {
 			out.Result, err = m.Run(e)
@@ -168,7 +168,7 @@ func Errands(m *control.Manager, lease *Lease, log *slog.Logger, next http.Handl
 		if err != nil {
 			out.Error = fault.Report(log, err)
 		}
-		if after := m.Report(); before.Draining || after.Draining { // so that the sender sees the change
+		if wasDraining || m.Draining() { // so that the sender sees the change
 			lease.Renew()
 		}
 		_ = json.MarshalWrite(w, out) // the sender has gone

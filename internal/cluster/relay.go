@@ -1,9 +1,7 @@
 package cluster
 
 import (
-	"bytes"
 	"errors"
-	"io"
 	"log/slog"
 	"net/http"
 	"slices"
@@ -55,7 +53,7 @@ func (y *Relay) ToSandbox(w http.ResponseWriter, r *http.Request, id string) err
 		}
 		return turnBackUnless(here, w, r)
 	}
-	t, err := y.newTrip(w, r, maxKept)
+	t, err := y.newTrip(w, r)
 	if err != nil {
 		return err
 	}
@@ -103,20 +101,22 @@ func (y *Relay) ToNode(w http.ResponseWriter, r *http.Request, key string, reads
 	} else if err != nil {
 		return err
 	}
-	var body []byte
+	t := &trip{Relay: y, w: w, r: r}
 	if readsBody > 0 {
-		if body, err = io.ReadAll(io.LimitReader(r.Body, readsBody+1)); err != nil {
-			return errCutShort
-		}
-		r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
+		err = t.keep(readsBody + 1)
+	} else {
+		t, err = y.newTrip(w, r)
 	}
-	t, err := y.newTrip(w, r, max(readsBody+1, maxKept))
 	if err != nil {
 		return err
 	}
-	wish := y.m.WishFor(c, want(body))
+	return t.offer(y.m.WishFor(c, want(t.kept)))
+}
+
+// offer sends a request to the first suitable node that takes it.
+func (t *trip) offer(wish control.Wish) error {
 	for range maxTries {
-		node, err := y.peers.place(wish, t.refused)
+		node, err := t.peers.place(wish, t.refused)
 		if errors.Is(err, control.ErrNoNode) {
 			break
 		} else if err != nil {

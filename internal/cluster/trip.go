@@ -33,18 +33,23 @@ type trip struct {
 	refused []string
 }
 
-func (y *Relay) newTrip(w http.ResponseWriter, r *http.Request, keep int64) (*trip, error) {
+func (y *Relay) newTrip(w http.ResponseWriter, r *http.Request) (*trip, error) {
 	t := &trip{Relay: y, w: w, r: r}
-	if r.ContentLength > 0 && r.ContentLength <= keep {
-		t.kept = make([]byte, r.ContentLength)
-		if _, err := io.ReadFull(r.Body, t.kept); err != nil {
-			return nil, errCutShort
-		}
-		r.Body = io.NopCloser(bytes.NewReader(t.kept))
+	if r.ContentLength > 0 && r.ContentLength <= maxKept {
+		return t, t.keep(r.ContentLength)
 	} else if r.Body == http.NoBody || r.ContentLength == 0 && r.RemoteAddr != "" {
 		t.kept = []byte{}
 	}
 	return t, nil
+}
+
+// keep reads up to limit bytes of the body, which are all of it from then on.
+func (t *trip) keep(limit int64) (err error) {
+	if t.kept, err = io.ReadAll(io.LimitReader(t.r.Body, limit)); err != nil {
+		return errCutShort
+	}
+	t.r.Body, t.r.ContentLength, t.r.TransferEncoding = io.NopCloser(bytes.NewReader(t.kept)), int64(len(t.kept)), nil
+	return nil
 }
 
 // send returns ErrRelayed once the node has answered. After errUndelivered or

@@ -16,7 +16,8 @@ import (
 // uploadPoll is how often a drain looks whether the last snapshots are stored.
 const uploadPoll = 50 * time.Millisecond
 
-func (m *Manager) draining() bool { return m.cordoned.Load() || m.leaving.Load() }
+// Draining reports whether this node is moving its sandboxes away.
+func (m *Manager) Draining() bool { return m.cordoned.Load() || m.leaving.Load() }
 
 // Leave drains a node that is about to stop. Unlike an operator's drain, it
 // gives up the processes that cannot be captured, so as to save the files.
@@ -27,7 +28,7 @@ func (m *Manager) Leave() error {
 
 // evacuate moves every sandbox away, and waits for the snapshots' uploads.
 func (m *Manager) evacuate() error {
-	for m.draining() { // requests that were under way may have made more
+	for m.Draining() { // requests that were under way may have made more
 		left, err := store.Sandboxes.All(m.db, store.Where{}.On(m.self).Unended())
 		pending, listErr := store.Snapshots.All(m.db, store.Is("status", apiv1.SnapshotPending).On(m.self))
 		if m.leaving.Load() { // an import takes as long as its client likes
@@ -66,7 +67,7 @@ func (m *Manager) moveAway(id string) error {
 	defer release()
 	sb, err := m.current(id)
 	switch {
-	case err != nil || !m.draining():
+	case err != nil || !m.Draining():
 		return unlessMoved(err)
 	case ended(sb):
 		return m.teardown(id)
@@ -111,7 +112,7 @@ func (m *Manager) findNodeFor(sb store.Sandbox) {
 // tidyNode is a node's part of tidy.
 func (m *Manager) tidyNode() error {
 	err := errors.Join(m.dropCopies(), m.StoreAll())
-	if m.draining() {
+	if m.Draining() {
 		return errors.Join(err, m.evacuate())
 	}
 	moving, listErr := store.Sandboxes.All(m.db, store.Where{}.Moving().On(m.self))

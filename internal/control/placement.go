@@ -24,6 +24,14 @@ type Wish struct {
 // maxNear is how many nodes with a copy are considered.
 const maxNear = 64
 
+// RunsOn reports whether a CPU has all the features that are wished for. Its own must be sorted.
+func (w Wish) RunsOn(features []string) bool {
+	return !slices.ContainsFunc(w.CPUFeatures, func(f string) bool {
+		_, has := slices.BinarySearch(features, f)
+		return !has
+	})
+}
+
 // WishFor says what a create, or other work on its snapshot, would ask of a node.
 // What is wrong with the request is left for that node to say.
 func (m *Manager) WishFor(c Caller, req apiv1.CreateSandbox) Wish {
@@ -71,7 +79,7 @@ func (m *Manager) wishOf(sb store.Sandbox) Wish {
 
 // Report says how this node is doing.
 func (m *Manager) Report() store.Report {
-	r := store.Report{Open: m.Open(), Draining: m.draining()}
+	r := store.Report{Open: m.Open(), Draining: m.Draining()}
 	r.FreeMemory, r.FreeDisk = m.cluster.Shipper.Free()
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -82,7 +90,7 @@ func (m *Manager) Report() store.Report {
 }
 
 // Open reports whether this node takes new sandboxes.
-func (m *Manager) Open() bool { return !m.draining() && m.node.Shortage().Err() == nil }
+func (m *Manager) Open() bool { return !m.Draining() && m.node.Shortage().Err() == nil }
 
 // Receive reports whether this node is the one to serve a request for a sandbox.
 // It takes on one that is nobody's, and gives up one that it should not resume.
@@ -90,11 +98,11 @@ func (m *Manager) Receive(id string) (here bool, _ error) {
 	m.mu.Lock()
 	runs := m.runs[id] != nil
 	m.mu.Unlock()
-	if runs && !m.draining() {
+	if runs && !m.Draining() {
 		return true, nil
 	}
 	sb, err := store.Sandboxes.Get(m.db, id)
-	unwanted := m.draining()
+	unwanted := m.Draining()
 	if sb.Stored && !unwanted {
 		short := m.node.Shortage()
 		unwanted = short.Memory || short.Disk && (sb.Node == "" || m.lacks(sb.Disk))
@@ -130,8 +138,7 @@ func (m *Manager) takeOn(id string) (sb store.Sandbox, _ error) {
 				return nil
 			}
 			p, err := store.Parcels.Get(tx, sb.Parcel)
-			own := node.CPUFeatures()
-			if sb.Checkpoint != "" && slices.ContainsFunc(p.Facts.V.CPUFeatures, func(f string) bool { return !slices.Contains(own, f) }) {
+			if sb.Checkpoint != "" && !(Wish{CPUFeatures: p.Facts.V.CPUFeatures}).RunsOn(slices.Sorted(slices.Values(node.CPUFeatures()))) {
 				return nil
 			}
 			if sb.Node, sb.Disk, sb.BaseBytes = m.self, ids.New("dsk"), p.Facts.V.DiskBytes; sb.Checkpoint != "" {

@@ -27,11 +27,11 @@ func (n *mishapNode) Start(ctx context.Context, claim node.Claim, spec node.Spec
 	return n.mishap(func() error { return n.memoryNode.Start(ctx, claim, spec, tenant) })
 }
 
-func TestResumesThatFailAndKeepTheirProcesses(t *testing.T) {
+// openOn returns a manager of a node, with an image, and its admin.
+func openOn(t *testing.T, n control.Node) (*control.Manager, control.Config, control.Caller) {
 	db, err := store.Open(t.Context(), filepath.Join(t.TempDir(), "db"))
 	require.NoError(t, err)
-	defer db.Close()
-	n := &mishapNode{newMemoryNode(), func(start func() error) error { return start() }}
+	t.Cleanup(func() { require.NoError(t, db.Close()) })
 	config := control.Config{
 		Store: db, Node: n, Clock: clockwork.NewFakeClock(), Log: slog.New(slog.DiscardHandler), SecretKey: make([]byte, 32),
 		Sizes: control.BuiltinSizes(), Plans: map[string]apiv1.Plan{control.DefaultPlan: {}},
@@ -44,6 +44,12 @@ func TestResumesThatFailAndKeepTheirProcesses(t *testing.T) {
 	require.NoError(t, err)
 	err = m.SetBaseImage(func() (image.Image, error) { return image.Image{Digest: "sha256:base"}, nil }, true)
 	require.NoError(t, err)
+	return m, config, c
+}
+
+func TestResumesThatFailAndKeepTheirProcesses(t *testing.T) {
+	n := &mishapNode{newMemoryNode(), func(start func() error) error { return start() }}
+	m, config, c := openOn(t, n)
 	sb, _, err := m.CreateSandbox(t.Context(), c, apiv1.CreateSandbox{}, "")
 	require.NoError(t, err)
 	n.work(sb.ID)

@@ -90,8 +90,11 @@ func (p *Pool) Allow(bytes int64) error {
 
 // PruneQgroups removes the qgroups of deleted disks whose last block is gone.
 func (p *Pool) PruneQgroups() error {
+	// These come first, or a disk made meanwhile would seem deleted. Before Linux
+	// 6.11, the kernel would remove its qgroup all the same, and with it its limit.
+	qgroups, globErr := filepath.Glob(filepath.Join(p.sysfs, "qgroups/0_*"))
 	names, err := p.List()
-	if err != nil {
+	if err := errors.Join(globErr, err); err != nil {
 		return err
 	}
 	live := map[uint64]bool{}
@@ -99,12 +102,11 @@ func (p *Pool) PruneQgroups() error {
 		id, _ := subvolumeID(p.path(name))
 		live[id] = true
 	}
-	qgroups, err := filepath.Glob(filepath.Join(p.sysfs, "qgroups/0_*"))
 	for _, path := range qgroups {
 		id, _ := strconv.ParseUint(strings.TrimPrefix(filepath.Base(path), "0_"), 10, 64)
 		if used, err := p.charged(id); !live[id] && err == nil && used == 0 {
-			_ = deleteQgroup(p.dir, id) // the kernel refuses if the subvolume exists
+			_ = deleteQgroup(p.dir, id) // the next call tries again
 		}
 	}
-	return err
+	return nil
 }

@@ -79,9 +79,6 @@ func (d *door) upload(w http.ResponseWriter, r *http.Request) error {
 	var files []written
 	err = g.use(control.Write, func(use *control.Use) error {
 		return eachUpload(r, func(path string, content io.Reader) error {
-			if len(files) == maxUploads {
-				return fault.Invalid("a request can bring %d files at most; the rest were not written", maxUploads)
-			}
 			file, err := use.Guest.WriteFileWith(r.Context(), path, attributes, uploadBody{content})
 			files = append(files, written{Name: file.Name, Path: file.Path, Type: apiv1.TypeFile, Metadata: metadata})
 			return err
@@ -125,6 +122,8 @@ func eachUpload(r *http.Request, write func(path string, content io.Reader) erro
 			continue
 		case path != "" && count > 0:
 			return fault.Invalid("the query names one path, but the form has more files; only the first was written")
+		case count == maxUploads:
+			return fault.Invalid("a request can bring %d files at most; the rest were not written", maxUploads)
 		}
 		count++
 		_, params, _ := mime.ParseMediaType(part.Header.Get("Content-Disposition")) // Part.FileName drops the folders.

@@ -34,6 +34,9 @@ func (d *door) serveRPC(procedure string, handler http.Handler) {
 		} else if err != nil {
 			_ = refusals.Write(w, r, d.rpcError(err))
 		} else {
+			body := d.m.Hold(r.Context(), g.caller, r.Body)
+			defer body.Release()
+			r.Body = body
 			handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), guestKey{}, g)))
 		}
 		return nil

@@ -62,6 +62,7 @@ type importer struct {
 	archive    *archive.Reader
 	held       Imported
 	unadmitted int64
+	imageSteps int
 }
 
 func (i *importer) run(ctx context.Context) (err error) {
@@ -175,13 +176,14 @@ func (i *importer) readCheckpoint(ctx context.Context, recipe machine.Recipe) er
 // read unpacks the next tree into dir, or only checks it if dir is empty, and
 // counts its bytes into used.
 func (i *importer) read(ctx context.Context, tree archive.Tree, dir string, used *int64, limit int64) error {
-	steps := 0
 	charge := func(bytes int64) error {
 		if *used += bytes; *used > limit {
 			return fault.New(apiv1.ErrTooLarge, "the archive's %s is over the limit of %s%s", tree, humanize.IBytes(uint64(limit)), waysOut[tree])
 		}
-		if steps++; tree == archive.ImageTree && steps > maxImportedImageSteps {
-			return fault.New(apiv1.ErrTooLarge, "the archive's image holds too many files")
+		if tree == archive.ImageTree {
+			if i.imageSteps++; i.imageSteps > maxImportedImageSteps {
+				return fault.New(apiv1.ErrTooLarge, "the archive's image holds too many files")
+			}
 		}
 		if i.unadmitted += bytes; i.unadmitted < admitEvery {
 			return ctx.Err()

@@ -11,7 +11,6 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -101,15 +100,9 @@ func newHost(t *testing.T, runtimeDir string) *host {
 // twoHosts returns a host that has loaded an image, and one of another release that has downloaded it.
 func twoHosts(t *testing.T, runtimeDir string) (here, there *host) {
 	here, there = newHost(t, runtimeDir), newHost(t, fakeRuntime(t))
-	path, err := exec.LookPath("busybox")
-	require.NoError(t, err, "install busybox-static")
-	busybox, err := os.ReadFile(path)
-	require.NoError(t, err)
-	program := imagetest.File("bin/busybox", string(busybox))
-	program.Mode = 0o755
-	files := imagetest.Tar(t, program, imagetest.Symlink("bin/sh", "busybox"), imagetest.Dir("tmp"),
+	files := imagetest.Busybox(t, v1.Config{WorkingDir: "/tmp", Env: []string{"PATH=/bin"}}, imagetest.Dir("tmp"),
 		imagetest.File("etc/one", "image\n"), imagetest.Link("usr/two", "etc/one"), imagetest.File("opt/folder/file", "below\n"), imagetest.File("gone", ""))
-	img, err := here.LoadImage(t.Context(), bytes.NewReader(imagetest.DockerArchive(t, imagetest.Image(t, v1.Config{WorkingDir: "/tmp", Env: []string{"PATH=/bin"}}, files))))
+	img, err := here.LoadImage(t.Context(), bytes.NewReader(imagetest.DockerArchive(t, files)))
 	require.NoError(t, err)
 	here.image, there.image = img.Digest, img.Digest
 	share(t, here, there, img.Digest)

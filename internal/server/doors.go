@@ -46,6 +46,9 @@ func mcpDoor(m *control.Manager, log *slog.Logger, v1 http.Handler) http.Handler
 }
 
 func mcpScope(m *control.Manager, v1 http.Handler, r *http.Request) (*mcp.Scope, error) {
+	if new(http.CrossOriginProtection).Check(r) != nil { // as MCP's transport requires
+		return nil, fault.New(apiv1.ErrForbidden, "a page of another origin cannot use MCP; call from a program, with no Origin header")
+	}
 	key := api.BearerKey(r)
 	caller, err := m.Authenticate(key)
 	if err != nil {
