@@ -2,6 +2,7 @@ package test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -79,5 +80,5 @@ func (c customer) stall(t *testing.T, request string, sent int) net.Conn {
 func (c customer) listWaits(t *testing.T, id string) bool {
 	ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
 	defer cancel()
-	return c.Do(ctx, http.MethodGet, "/v1/sandboxes/"+id+"/files?path=/&list=true", nil, nil) != nil
+	return errors.Is(c.Do(ctx, http.MethodGet, "/v1/sandboxes/"+id+"/files?path=/&list=true", nil, nil), context.DeadlineExceeded)
 }

@@ -1,6 +1,9 @@
 package test
 
 import (
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -59,6 +62,7 @@ func TestRehearsalRunsNothingOfTheSandbox(t *testing.T) {
 	s := newServer(t, "--pool-size", "4")
 	require.NoError(t, s.Start())
 	b := create(t, s.Client, apiv1.CreateSandbox{})
+	require.Contains(t, string(must(os.ReadFile(s.LogFile))), `"rehearsed a command" machine=`+b.record(s).Machine+" error=<nil>")
 	for e := range s.Executions(t.Context(), b.ID) {
 		require.Fail(t, "a new sandbox has an execution", "%+v", e)
 	}
@@ -72,9 +76,18 @@ func TestRehearsalRunsNothingOfTheSandbox(t *testing.T) {
 
 	b.sh(`sudo rm /bin/bash; printf '#!/bin/sh\n: >/tmp/ran' | sudo install /dev/stdin /bin/bash`)
 	snapshot := b.snapshot(apiv1.KindFilesystem)
-	for range 3 { // on a shell with a kernel, twice, and then on a machine of its own
+	withKernel := func() (machines []string) {
 		eventually(t, "the pool is full", func() bool { return testhost.PoolIsFull(t, s) })
-		pooled := namesIn(s.DataDir, "machines", "*")
+		for _, state := range must(filepath.Glob(s.DataDir + "/machines/*/state/sentry_*.state")) {
+			if content, _ := os.ReadFile(state); strings.Contains(string(content), `"status":"running"`) {
+				machines = append(machines, filepath.Base(filepath.Dir(filepath.Dir(state))))
+			}
+		}
+		return machines
+	}
+	require.NotContains(t, withKernel(), b.restore(b.snapshot(apiv1.KindRuntime), apiv1.Overrides{}).record(s).Machine, "processes bring their own kernel")
+	for range 3 { // on a shell with a kernel, twice, and then on a machine of its own
+		pooled := withKernel()
 		restored := b.restore(snapshot, apiv1.Overrides{})
 		require.Contains(t, pooled, restored.record(s).Machine)
 		require.Equal(t, new(1), restored.exec(apiv1.Exec{Argv: []string{"test", "-e", "/tmp/ran"}}).ExitCode)

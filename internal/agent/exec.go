@@ -55,9 +55,13 @@ func (c *Client) Run(ctx context.Context, id string, req apiv1.Exec) (apiv1.Exec
 // nothing from the sandbox's disk.
 func (c *Client) Rehearse(ctx context.Context) error {
 	request, err := c.execRequest(NewExecutionID(), apiv1.Exec{Command: ":"})
-	if err == nil {
-		request.Op, request.Watch = wire.OpRehearse, wire.WatchEnd
-		_, err = c.collect(ctx, request, "")
+	if err != nil {
+		return err
+	}
+	request.Op, request.Watch = wire.OpRehearse, wire.WatchEnd
+	e, err := c.collect(ctx, request, "")
+	if err == nil && e.Status != apiv1.ExecKilled {
+		err = fmt.Errorf("the shell was not loaded: %.200q", e.Stderr)
 	}
 	return err
 }

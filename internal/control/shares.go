@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"sync"
+	"time"
 )
 
 // How many costly requests of a kind one account runs at once, and how many more may wait.
@@ -27,38 +28,46 @@ func (m *Manager) AwaitBuffer(ctx context.Context, c Caller) (end func(), _ erro
 	return m.buffers.await(ctx, c)
 }
 
-// SmallBytes is how much a request may hold in memory without waiting for its turn.
-const SmallBytes = 256 << 10
+const (
+	// SmallBytes is how much a request may hold in memory without waiting for its turn.
+	SmallBytes = 256 << 10
+	// bodyWait bounds a body's wait, since nothing tells that its client has gone.
+	bodyWait = 5 * time.Minute
+)
 
-// A HeldBody is a request's body that is read into memory. Past SmallBytes, it waits for a turn.
+// A HeldBody is a request's body that is read into memory. Past SmallBytes, it
+// waits for a turn. Release it before waiting for another.
 type HeldBody struct {
 	io.ReadCloser
 	await func() (end func(), _ error)
-	read  int
+	held  int
 	end   func()
 }
 
 // Hold returns a body that the caller must release.
 func (m *Manager) Hold(ctx context.Context, c Caller, body io.ReadCloser) *HeldBody {
-	return &HeldBody{ReadCloser: body, await: func() (func(), error) { return m.AwaitBuffer(ctx, c) }}
+	return &HeldBody{ReadCloser: body, await: func() (func(), error) {
+		ctx, cancel := context.WithTimeout(ctx, bodyWait)
+		defer cancel()
+		return m.AwaitBuffer(ctx, c)
+	}}
 }
 
 func (b *HeldBody) Read(p []byte) (n int, err error) {
-	if b.read >= SmallBytes && b.end == nil {
-		end, err := b.await()
-		if err != nil {
+	if b.held >= SmallBytes && b.end == nil {
+		if b.end, err = b.await(); err != nil {
 			return 0, err
 		}
-		b.end = sync.OnceFunc(end)
 	}
 	n, err = b.ReadCloser.Read(p)
-	b.read += n
+	b.held += n
 	return n, err
 }
 
-// Release says that what was read is no longer held. It is safe to repeat.
+// Release says that what has been read so far is no longer held.
 func (b *HeldBody) Release() {
 	if b.end != nil {
 		b.end()
 	}
+	b.held, b.end = 0, nil
 }

@@ -100,6 +100,7 @@ func (d *door) route(pattern string, serve func(http.ResponseWriter, *http.Reque
 type call struct {
 	*http.Request
 	w      http.ResponseWriter
+	m      *control.Manager
 	caller control.Caller
 	// id is that of the sandbox in the path.
 	id string
@@ -108,7 +109,7 @@ type call struct {
 // handle is route for the control plane, where a sandbox that has ended does not exist.
 func (d *door) handle(pattern string, serve func(call) error) {
 	d.route(pattern, func(w http.ResponseWriter, r *http.Request) (err error) {
-		c := call{Request: r, w: w, id: ourID(r.PathValue("id"))}
+		c := call{Request: r, w: w, m: d.m, id: ourID(r.PathValue("id"))}
 		if err := d.relayCall(c); err != nil {
 			return err
 		}
@@ -144,8 +145,12 @@ func (d *door) relayCall(c call) error {
 // read decodes the body, which may be empty. An unknown field may be a
 // restriction, so it is an error. The errors quote no value.
 func (c call) read(v any) error {
-	body, err := io.ReadAll(http.MaxBytesReader(c.w, c.Body, maxBodyBytes))
-	if err != nil {
+	held := c.m.Hold(c.Context(), c.caller, c.Body)
+	defer held.Release()
+	body, err := io.ReadAll(http.MaxBytesReader(c.w, held, maxBodyBytes))
+	if fault.Is(err, apiv1.ErrRateLimited) {
+		return err
+	} else if err != nil {
 		return fault.Invalid("the request's body was cut short, or is over %d MiB", maxBodyBytes>>20)
 	} else if len(body) == 0 {
 		return nil

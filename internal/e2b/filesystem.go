@@ -57,6 +57,7 @@ func (g guest) move(ctx context.Context, req *MoveRequest) (*EntryReply, error) 
 const listTimeout = 5 * time.Minute
 
 func (g guest) listDir(ctx context.Context, req *PathRequest) (*EntryList, error) {
+	g.body.Release()
 	endTurn, err := g.m.AwaitBuffer(ctx, g.caller)
 	if err != nil {
 		return nil, err

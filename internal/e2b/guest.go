@@ -22,7 +22,8 @@ type guest struct {
 	*door
 	caller control.Caller
 	id     string
-	user   string // empty for the sandbox's own
+	user   string            // empty for the sandbox's own
+	body   *control.HeldBody // of an RPC
 }
 
 func (d *door) guestOf(w http.ResponseWriter, r *http.Request) (g guest, err error) {

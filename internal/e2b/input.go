@@ -76,6 +76,7 @@ func (g guest) streamInput(ctx context.Context, stream *connect.ClientStream[Inp
 		case piece.Data != nil:
 			err = g.use(control.Write, func(use *control.Use) error { return writeInput(ctx, use.Guest, *process, piece.Data.Input) })
 		}
+		g.body.Release()
 	}
 	if err != nil {
 		return err

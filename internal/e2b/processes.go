@@ -54,6 +54,9 @@ func (g guest) start(ctx context.Context, req *StartRequest, send func(*ProcessR
 		if err != nil {
 			return err
 		}
+		req.Reset() // A command that runs long must hold neither its request nor a turn.
+		exec = apiv1.Exec{}
+		g.body.Release()
 		return relay(stream, send)
 	})
 }

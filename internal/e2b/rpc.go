@@ -19,7 +19,8 @@ const (
 	keepAliveInterval = 15 * time.Second
 )
 
-var rpcOptions = connect.WithHandlerOptions(connect.WithReadMaxBytes(maxMessageBytes), connect.WithCompressMinBytes(1<<20))
+// No message is compressed, so none is much larger in memory than the body that is held for it.
+var rpcOptions = connect.WithHandlerOptions(connect.WithReadMaxBytes(maxMessageBytes), connect.WithCompression("gzip", nil, nil))
 
 type guestKey struct{}
 
@@ -34,9 +35,9 @@ func (d *door) serveRPC(procedure string, handler http.Handler) {
 		} else if err != nil {
 			_ = refusals.Write(w, r, d.rpcError(err))
 		} else {
-			body := d.m.Hold(r.Context(), g.caller, r.Body)
-			defer body.Release()
-			r.Body = body
+			g.body = d.m.Hold(r.Context(), g.caller, r.Body)
+			defer g.body.Release()
+			r.Body = g.body
 			handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), guestKey{}, g)))
 		}
 		return nil

@@ -22,7 +22,7 @@ const (
 	// execution can end without waiting for its followers.
 	maxLag = wire.OutputTail - maxPipe - wire.MaxOutput
 
-	// Output that follows other output is left to gather for gatherTime, or until there
+	// Stdout that follows other output is left to gather for gatherTime, or until there
 	// are gatherBytes: a small piece costs nearly as much as a large one on its way to the client.
 	gatherTime, gatherBytes = 10 * time.Millisecond, maxLag / 2
 )
@@ -163,12 +163,13 @@ func (o *output) follow(ctx context.Context, conn *wire.Conn, c *cursor, dialogu
 	}
 }
 
-// await waits until a stream has some bytes past c, no more will come, or ctx ends.
+// await waits until stdout has some bytes past c, no more will come, or ctx ends.
+// Any of stderr ends the wait too, so that it keeps its place among stdout.
 func (o *output) await(ctx context.Context, c *cursor, bytes int64) (sealed bool) {
 	defer context.AfterFunc(ctx, func() { o.update(func() {}) })()
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for !o.sealed && ctx.Err() == nil && max(o.streams[0].end-c.offsets[0], o.streams[1].end-c.offsets[1]) < bytes {
+	for !o.sealed && ctx.Err() == nil && o.streams[0].end-c.offsets[0] < bytes && o.streams[1].end <= c.offsets[1] {
 		o.changed.Wait()
 	}
 	return o.sealed

@@ -80,7 +80,10 @@ func TestCaptureEndsWhileAChildHoldsThePipe(t *testing.T) {
 }
 
 func TestOutputGathersExceptInADialogue(t *testing.T) {
-	for dialogue, want := range map[bool][]string{false: {"a at 0s", "bc at 10ms", "d at 14ms"}, true: {"a at 0s", "b at 1ms", "c at 2ms", "d at 13ms"}} {
+	for dialogue, want := range map[bool][]string{
+		false: {"a at 0s", "bc at 10ms", "d at 14ms", "e at 14ms", "f at 16ms"},
+		true:  {"a at 0s", "b at 1ms", "c at 2ms", "d at 13ms", "e at 14ms", "f at 15ms"},
+	} {
 		synctest.Test(t, func(t *testing.T) {
 			guest, host := net.Pipe()
 			o, began := newOutput(), time.Now()
@@ -89,9 +92,9 @@ func TestOutputGathersExceptInADialogue(t *testing.T) {
 				assert.NoError(t, errors.Join(o.follow(t.Context(), conn, &cursor{}, dialogue), conn.Flush(), guest.Close()))
 			}()
 			go func() {
-				for i, pause := range []time.Duration{1, 1, 11, 1} {
-					o.write(0, []byte{'a' + byte(i)})
-					time.Sleep(pause * time.Millisecond)
+				for i, then := range []struct{ stream, pause int }{{0, 1}, {0, 1}, {0, 11}, {0, 1}, {1, 1}, {0, 1}} {
+					o.write(then.stream, []byte{'a' + byte(i)})
+					time.Sleep(time.Duration(then.pause) * time.Millisecond)
 				}
 				o.seal()
 			}()

@@ -125,7 +125,9 @@ func (n *Node) makeReady(ctx context.Context, claim Claim, kind shelfKey) (*inst
 	}
 	ctx, cancel := context.WithTimeout(ctx, guestTimeout)
 	defer cancel()
-	_ = in.guest.Rehearse(ctx) // what is wrong with the image, the first command will say
+	// An image that has no shell is only slower to take its first command.
+	err = in.guest.Rehearse(ctx)
+	n.Log.Debug("rehearsed a command", "machine", in.ID, "error", err)
 	return in, nil
 }
 
