@@ -36,6 +36,8 @@ type Directory struct {
 	readAt  time.Time
 	members map[string]*member
 	open    []*member
+	// ended, if set, is called when any node's session has.
+	ended func()
 }
 
 // A member is a node that is not lost.
@@ -96,6 +98,9 @@ func (d *Directory) replace(nodes []store.Node, at time.Time) {
 	}
 	for _, gone := range old {
 		gone.end()
+	}
+	if len(old) > 0 && d.ended != nil {
+		d.ended()
 	}
 }
 

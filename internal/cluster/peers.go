@@ -47,7 +47,7 @@ type Peers struct {
 // NewPeers returns the way to a directory's nodes.
 func NewPeers(d *Directory, config *tls.Config) *Peers {
 	dialer := &tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: config}
-	return &Peers{Directory: d, token: rand.Text(), transport: &http.Transport{
+	p := &Peers{Directory: d, token: rand.Text(), transport: &http.Transport{
 		DialTLSContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 			conn, err := dialer.DialContext(ctx, network, address)
 			if err != nil {
@@ -58,6 +58,11 @@ func NewPeers(d *Directory, config *tls.Config) *Peers {
 		DisableCompression: true, MaxIdleConnsPerHost: 64, MaxIdleConns: 4096, IdleConnTimeout: time.Minute,
 		ReadBufferSize: 32 << 10, WriteBufferSize: 32 << 10,
 	}}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	// A node that was cut off has not closed its connections, and a request on one would break off.
+	d.ended = p.transport.CloseIdleConnections
+	return p
 }
 
 func (p *Peers) address(r *http.Request, to *destination, kind string) {
