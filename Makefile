@@ -19,6 +19,8 @@ SERVICE_PACKAGES := postgresql=18.6 seaweedfs=4.09 kubernetes-helm=4.2.0 kuberne
 # uses sync.Map may be among these: the linker could pick its copy, and every sync.Map would seem to race.
 UNCHECKED := modernc.org/sqlite/lib modernc.org/libc/... github.com/klauspost/...
 RACE      := -race $(UNCHECKED:%=-gcflags='%=-race=false -dwarf=false')
+# Those packages would otherwise allocate behind the detector's back, and reused memory would seem to race.
+RACE_ENV  := CGO_ENABLED=1 GOEXPERIMENT=nosizespecializedmalloc
 # With -short, only the unit tests have it.
 RACE_SERVER := $(if $(filter -short,$(TESTFLAGS)),,race-server)
 TEST      := go test -vet=off -count=1 -timeout 30m -exec '$(SUDO) env AMBERBOX_TEST_SERVER=$(if $(RACE_SERVER),amberbox-race) RAPID_SEED=1' $(TESTFLAGS)
@@ -62,7 +64,7 @@ run: host-packages build
 	@bin/examples/counter
 
 race-server: test-packages
-	CGO_ENABLED=1 go build $(RACE) -o bin/amberbox-race ./cmd/amberbox
+	$(RACE_ENV) go build $(RACE) -o bin/amberbox-race ./cmd/amberbox
 
 test-services:
 	@scripts/install-services $(SERVICES) $(SERVICE_PACKAGES)
@@ -78,7 +80,7 @@ test-system:
 	$(TEST) -parallel 3 -p 1 ./test ./test/soak
 
 test-units:
-	CGO_ENABLED=1 $(TEST) $(RACE) -p 1 $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.Dir}}{{end}}' ./... | grep -vx -e '$(CURDIR)/test' -e '$(CURDIR)/test/soak')
+	$(RACE_ENV) $(TEST) $(RACE) -p 1 $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.Dir}}{{end}}' ./... | grep -vx -e '$(CURDIR)/test' -e '$(CURDIR)/test/soak')
 
 FUZZTIME ?= 10m
 
