@@ -63,8 +63,8 @@ func TestRehearsalRunsNothingOfTheSandbox(t *testing.T) {
 	require.NoError(t, s.Start())
 	b := create(t, s.Client, apiv1.CreateSandbox{})
 	require.Contains(t, string(must(os.ReadFile(s.LogFile))), `"rehearsed a command" machine=`+b.record(s).Machine+" error=<nil>")
-	for e := range s.Executions(t.Context(), b.ID) {
-		require.Fail(t, "a new sandbox has an execution", "%+v", e)
+	for e, err := range s.Executions(t.Context(), b.ID) {
+		require.Fail(t, "a new sandbox has an execution", "%+v %v", e, err)
 	}
 
 	// A rehearsal rests on this: a traced process stops before its program's first instruction.
