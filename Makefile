@@ -91,7 +91,7 @@ fuzz: test-packages
 		go test -vet=off -exec '$(SUDO) env' -run '^$$' -fuzz "^$${found#*:}\$$" -fuzztime $(FUZZTIME) "./$${found%:*}" || status=1; \
 	done; exit $$status
 
-soak: test-packages build $(INSTALLED_SDKS)
+soak: test-packages build $(RACE_SERVER) $(INSTALLED_SDKS)
 	$(TEST) -v ./test/soak -clients 32 -operations 20000 -kills 200 $(SOAKFLAGS)
 
 $(LINTER):
