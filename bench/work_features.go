@@ -174,9 +174,9 @@ func loadImage(a *amberbox, _ string, files int) float64 {
 func printing(mebibytes int) string { return printingBy(mib, mebibytes) }
 
 func printingBy(piece, mebibytes int) string {
-	return fmt.Sprintf(`python3 -Sc 'import os
+	return fmt.Sprintf(`python3 -Sc 'import sys
 lines = b"a line of a build log, not long\n" * (%d // 32)
-for _ in range(%d): os.write(1, lines)'`, piece, mebibytes*mib/piece)
+for _ in range(%d): sys.stdout.buffer.write(lines); sys.stdout.flush()'`, piece, mebibytes*mib/piece)
 }
 
 // A counter counts what is written to it.
